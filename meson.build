@@ -1,0 +1,32 @@
+project('hugeslab', 'c', 'cpp',
+  version: '0.1.0',
+  meson_version: '>= 1.0',
+  default_options: ['buildtype=release', 'cpp_std=gnu++20', 'c_std=gnu11', 'warning_level=2'])
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments('-D_GNU_SOURCE', language: 'c')
+add_project_arguments(
+  '-DHUGESLAB_VERSION="@0@"'.format(meson.project_version()),
+  '-fvisibility=hidden', '-fvisibility-inlines-hidden',
+  language: 'cpp')
+
+src_inc = include_directories('src')
+threads_dep = dependency('threads')
+
+# In layer order: a folder includes only those above it.
+subdir('src/os')
+subdir('src/config')
+subdir('src/lease')
+subdir('src/heap')
+subdir('src/process')
+subdir('src/api')
+subdir('src/daemon')
+subdir('src/cli')
+
+if get_option('bench')
+  subdir('bench')
+endif
+if get_option('tests')
+  subdir('examples')
+  subdir('tests')
+endif
