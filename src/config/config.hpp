@@ -1,16 +1,23 @@
 // The TOML file as plain structs. docs/configuration.md is the reference.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "config/values.hpp"
+#include "os/units.hpp"
+
 namespace hugeslab::config {
 
 inline constexpr char kDefaultPath[] = "/etc/hugeslab/hugeslab.toml";
 inline constexpr char kDefaultSocket[] = "/run/hugeslab/hugeslab.sock";
-inline constexpr size_t kMaxNameLength = 63;
+inline constexpr size_t kMaxNameLength = 63;  // of letters, digits, '_', '-' and '.'
+inline constexpr unsigned kMaxInstances = 1024;
+inline constexpr size_t kMaxFileBytes = 64 * KiB;
+inline constexpr size_t kMaxLineBytes = KiB;
 
 enum class Backing { kReserved, kHugetlb, kThp };
 enum class IfUnavailable { kRefuse, kThp };
@@ -18,15 +25,28 @@ enum class WhenFull { kGrow, kFail };
 enum class Children { kPrivate, kLease };
 enum class ThreadedFork { kExact, kCopy };
 
+// The file's word for each value, in the order of its enum.
+constexpr auto words(Backing) { return std::array{"reserved", "hugetlb", "thp"}; }
+constexpr auto words(IfUnavailable) { return std::array{"refuse", "thp"}; }
+constexpr auto words(WhenFull) { return std::array{"grow", "fail"}; }
+constexpr auto words(Children) { return std::array{"private", "lease"}; }
+constexpr auto words(ThreadedFork) { return std::array{"exact", "copy"}; }
+
+template <typename Choice>
+constexpr const char* word(Choice choice) {
+  return words(choice)[static_cast<size_t>(choice)];
+}
+
 struct Arena {
   std::string name;
   std::string where;            // "file:line" of its table, to start a message with
+  std::string cores_where;      // the same of its `cores` key
   std::vector<unsigned> cores;  // sorted; empty means every CPU
   size_t per_core = 0;          // exactly one of these two is set
   size_t size = 0;
   Backing backing = Backing::kReserved;
   unsigned instances = 1;
-  std::vector<std::string> users;
+  std::vector<std::string> users;  // names, or ids in decimal
   std::vector<std::string> groups;
   IfUnavailable if_unavailable = IfUnavailable::kRefuse;
   WhenFull when_full = WhenFull::kGrow;
@@ -37,17 +57,15 @@ struct Arena {
 struct Config {
   std::string path;
   std::string socket = kDefaultSocket;
-  std::vector<Arena> arenas;
+  std::vector<Arena> arenas;  // at least one, in the file's order
 };
+
+bool is_arena_name(std::string_view name);
 
 // These throw Error, with file, line and fix.
 Config load(const std::string& path);
 Config parse(std::string_view text, const std::string& path);
 // An empty name selects the file's only arena.
 const Arena& select(const Config& config, std::string_view name);
-
-// "512MiB", "1.5G", "2-5, 8". These throw Error without a place.
-size_t parse_size(std::string_view text);
-std::vector<unsigned> parse_cpu_list(std::string_view text);
 
 }  // namespace hugeslab::config

@@ -18,7 +18,11 @@ struct NodePages {
 // One instance, by ascending node; every entry has at least one page.
 using Plan = std::vector<NodePages>;
 
-// Throws Error if the arena names a core that doesn't exist.
+// The cores that the arena names, or every online CPU. Both of these throw Error if it names a
+// core that doesn't exist.
+std::vector<unsigned> cores_of(const Arena& arena, const os::Topology& topology);
 Plan plan(const Arena& arena, const os::Topology& topology);
+
+size_t total_pages(const Plan& plan);
 
 }  // namespace hugeslab::config

@@ -1,0 +1,348 @@
+// The library runs this inside the first malloc, before any constructor: keep no global state.
+#include "config/config.hpp"
+
+#include <fmt/format.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "os/error.hpp"
+#include "os/file.hpp"
+
+#define TOML_ENABLE_FORMATTERS 0
+#define TOML_MAX_NESTED_VALUES 4
+#include <toml++/toml.h>
+
+namespace hugeslab::config {
+namespace {
+
+using Names = std::span<const char* const>;
+
+constexpr std::array kTables = {"daemon", "arena"};
+constexpr std::array kDaemonKeys = {"socket"};
+constexpr std::array kArenaKeys = {"cores",     "per_core", "size",         "backing",
+                                   "instances", "users",    "groups",       "if_unavailable",
+                                   "when_full", "children", "threaded_fork"};
+constexpr char kNameCharacters[] =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+
+[[noreturn]] void fail(const std::string& where, std::string_view problem) {
+  throw Error(fmt::format("{}: {}", where, problem));
+}
+
+std::string place(const std::string& path, size_t line) { return fmt::format("{}:{}", path, line); }
+
+// One `key = value`, or one [key] with its table.
+struct Entry {
+  std::string_view key;
+  const toml::node* value;
+  size_t line;
+  std::string where;
+
+  [[noreturn]] void must_be(std::string_view what) const {
+    fail(where, fmt::format("{} must be {}.", key, what));
+  }
+};
+
+// In the file's order, so that its first mistake is the one reported.
+std::vector<Entry> entries(const toml::table& table, const std::string& path) {
+  std::vector<Entry> list;
+  for (const auto& [key, value] : table) {
+    const size_t line = key.source().begin.line;
+    list.push_back({key.str(), &value, line, place(path, line)});
+  }
+  std::ranges::stable_sort(list, {}, &Entry::line);
+  return list;
+}
+
+std::vector<Entry> entries(const Entry& table, std::string_view example, const std::string& path) {
+  if (!table.value->is_table()) {
+    fail(table.where, fmt::format("{:?} must be a table. Put its keys under a line such as {}.",
+                                  table.key, example));
+  }
+  return entries(*table.value->as_table(), path);
+}
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      const size_t replace = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replace, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
+  return lower;
+}
+
+[[noreturn]] void unknown_key(const Entry& entry, std::string_view within, Names known) {
+  const std::string key = lower_case(entry.key);
+  const auto is_among = [&](Names names) { return std::ranges::count(names, entry.key) > 0; };
+  const char* nearest =
+      std::ranges::min(known, {}, [&](const char* name) { return edit_distance(key, name); });
+  std::string fix = fmt::format("Remove it, or use one of: {}.", fmt::join(known, ", "));
+  if (is_among(kArenaKeys)) {
+    fix = "Move it under an [arena.NAME] line.";
+  } else if (is_among(kDaemonKeys)) {
+    fix = "Move it under a [daemon] line.";
+  } else if (edit_distance(key, nearest) <= 2) {
+    fix = fmt::format("Did you mean \"{}\"?", nearest);
+  }
+  fail(entry.where, fmt::format("unknown key {:?} {}. {}", entry.key, within, fix));
+}
+
+// A string as it is, or an integer in decimal.
+std::string text_of(const toml::node& value, const Entry& entry, std::string_view what) {
+  if (const auto* integer = value.as_integer()) return std::to_string(integer->get());
+  const auto* string = value.as_string();
+  if (string == nullptr || string->get().find('\0') != std::string::npos) entry.must_be(what);
+  return string->get();
+}
+
+// An array's texts. A lone value counts as an array of one.
+std::vector<std::string> texts_of(const Entry& entry, std::string_view what) {
+  const toml::array* array = entry.value->as_array();
+  if (array == nullptr) return {text_of(*entry.value, entry, what)};
+  std::vector<std::string> texts;
+  for (const toml::node& element : *array) texts.push_back(text_of(element, entry, what));
+  return texts;
+}
+
+template <typename Parser>
+auto parse_value(const Entry& entry, const std::string& text, Parser parser) {
+  try {
+    return parser(text);
+  } catch (const Error& error) {
+    fail(entry.where, fmt::format("{} = {}", entry.key, error.what()));
+  }
+}
+
+size_t read_size(const Entry& entry) {
+  const std::string text = text_of(*entry.value, entry, R"(a size with a unit, such as "512MiB")");
+  return parse_value(entry, text, parse_size);
+}
+
+std::vector<unsigned> read_cores(const Entry& entry) {
+  if (const auto* number = entry.value->as_integer(); number != nullptr && number->get() > 0) {
+    fail(entry.where,
+         fmt::format(R"(cores = {0} could mean one core or {0} of them. Write "{0}" or "0-{1}".)",
+                     number->get(), number->get() - 1));
+  }
+  const auto parts = texts_of(entry, R"(a CPU list such as "2-5,8", or an array such as [2, 3])");
+  const std::string list = fmt::to_string(fmt::join(parts, ","));
+  if (lower_case(list) == "all") return {};
+  return parse_value(entry, list, parse_cpu_list);
+}
+
+unsigned read_instances(const Entry& entry) {
+  const int64_t count = entry.value->value_exact<int64_t>().value_or(0);
+  if (count < 1 || count > kMaxInstances) {
+    entry.must_be(fmt::format("a whole number from 1 to {}, without quotes", kMaxInstances));
+  }
+  return count;
+}
+
+std::vector<std::string> read_accounts(const Entry& entry) {
+  constexpr char kWhat[] = R"(an array of names or ids, such as ["orders", 1001])";
+  auto names = texts_of(entry, kWhat);
+  for (const std::string& name : names) {
+    if (name.empty() || name[0] == '-' || name.find(',') != std::string::npos) entry.must_be(kWhat);
+  }
+  return names;
+}
+
+template <typename Choice>
+void read_choice(const Entry& entry, Choice& choice) {
+  const auto known = words(choice);
+  const std::string what = fmt::format(R"("{}")", fmt::join(known, R"(" or ")"));
+  const std::string text = text_of(*entry.value, entry, what);
+  const auto found = std::ranges::find(known, lower_case(text));
+  if (found == known.end()) entry.must_be(fmt::format("{}, not {:?}", what, text));
+  choice = static_cast<Choice>(found - known.begin());
+}
+
+void read_arena_key(const Entry& entry, Arena& arena) {
+  if (entry.key == "cores") {
+    arena.cores = read_cores(entry);
+    arena.cores_where = entry.where;
+  } else if (entry.key == "per_core") {
+    arena.per_core = read_size(entry);
+  } else if (entry.key == "size") {
+    arena.size = read_size(entry);
+  } else if (entry.key == "backing") {
+    read_choice(entry, arena.backing);
+  } else if (entry.key == "instances") {
+    arena.instances = read_instances(entry);
+  } else if (entry.key == "users") {
+    arena.users = read_accounts(entry);
+  } else if (entry.key == "groups") {
+    arena.groups = read_accounts(entry);
+  } else if (entry.key == "if_unavailable") {
+    read_choice(entry, arena.if_unavailable);
+  } else if (entry.key == "when_full") {
+    read_choice(entry, arena.when_full);
+  } else if (entry.key == "children") {
+    read_choice(entry, arena.children);
+  } else if (entry.key == "threaded_fork") {
+    read_choice(entry, arena.threaded_fork);
+  } else {
+    unknown_key(entry, fmt::format("in arena {:?}", arena.name), kArenaKeys);
+  }
+}
+
+Arena read_arena(const Entry& table, const std::string& path) {
+  if (!is_arena_name(table.key)) {
+    fail(table.where, fmt::format("{:?} can't name an arena. Use 1 to {} of a-z, A-Z, 0-9, _, - "
+                                  "and the dot.",
+                                  table.key, kMaxNameLength));
+  }
+  Arena arena;
+  arena.name = table.key;
+  arena.where = table.where;
+  for (const Entry& entry : entries(table, "[arena.NAME]", path)) {
+    read_arena_key(entry, arena);
+    if (arena.size != 0 && arena.per_core != 0) {
+      fail(entry.where,
+           fmt::format("arena {:?} has both size and per_core. Keep one of them.", arena.name));
+    }
+  }
+  if (arena.size == 0 && arena.per_core == 0) {
+    fail(table.where, fmt::format(R"(arena {:?} has no size. Add size = "1GiB" for the total, or )"
+                                  R"(per_core = "256MiB".)",
+                                  arena.name));
+  }
+  return arena;
+}
+
+std::string read_socket(const Entry& entry) {
+  constexpr size_t kLongest = sizeof(sockaddr_un::sun_path) - 1;
+  // The daemon and its clients have different working directories.
+  const std::string what = fmt::format("an absolute path of at most {} bytes", kLongest);
+  std::string socket = text_of(*entry.value, entry, what);
+  if (!socket.starts_with('/') || socket.size() > kLongest) entry.must_be(what);
+  return socket;
+}
+
+// The limits come before the parser, whose recursion follows the length of a dotted key.
+std::vector<std::string_view> split_lines(std::string_view text, const std::string& path) {
+  std::vector<std::string_view> lines;
+  for (size_t start = 0; start < text.size();) {
+    const size_t end = std::min(text.find('\n', start), text.size() - 1) + 1;
+    std::string_view line = text.substr(start, end - start);
+    if (line.ends_with('\n')) line.remove_suffix(line.ends_with("\r\n") ? 2 : 1);
+    lines.push_back(line);
+    if (line.find('\0') != std::string_view::npos) {
+      fail(place(path, lines.size()), "the file is binary or UTF-16. Save it as UTF-8 text.");
+    }
+    if (end > kMaxFileBytes) {
+      fail(place(path, lines.size()),
+           fmt::format("the file passes its limit of {} here. Shorten it.",
+                       format_size(kMaxFileBytes)));
+    }
+    if (line.size() > kMaxLineBytes) {
+      fail(
+          place(path, lines.size()),
+          fmt::format("the line is longer than the limit of {}. Split it; an array may span lines.",
+                      format_size(kMaxLineBytes)));
+    }
+    start = end;
+  }
+  return lines;
+}
+
+// The parser says what it expected; this adds the likely slip behind that.
+std::string_view syntax_fix(std::string_view problem, std::string_view line) {
+  const auto has = [](std::string_view text, std::string_view part) {
+    return text.find(part) != std::string_view::npos;
+  };
+  if (has(problem, "utf-8")) return "Save the file as UTF-8.";
+  if (has(problem, "redefine")) return "Keep one of the two.";
+  if (has(line, "\r")) return "Save the file with LF or CRLF line ends.";
+  line = line.substr(0, line.find('#'));
+  if (std::ranges::any_of(line, [](unsigned char byte) { return byte >= 0x80; })) {
+    return "Retype the line with plain quotes, hyphens and spaces.";
+  }
+  if (has(line, "=") && !has(line, "\"")) return R"(Put text in quotes, as in size = "512MiB".)";
+  return R"(Write [arena.NAME], key = "value" or # comment.)";
+}
+
+toml::table parse_toml(std::string_view text, const std::string& path) {
+  const auto lines = split_lines(text, path);
+  try {
+    return toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    const size_t line = std::max<size_t>(error.source().begin.line, 1);
+    fail(place(path, line),
+         fmt::format("{}. {}", error.description(),
+                     syntax_fix(error.description(), line <= lines.size() ? lines[line - 1] : "")));
+  }
+}
+
+}  // namespace
+
+bool is_arena_name(std::string_view name) {
+  return !name.empty() && name.size() <= kMaxNameLength &&
+         name.find_first_not_of(kNameCharacters) == std::string_view::npos;
+}
+
+Config load(const std::string& path) {
+  const auto text = os::read_file(path, kMaxFileBytes + 1);
+  if (!text) {
+    const int code = errno;
+    throw Error(fmt::format("{}: can't read the configuration: {}. {}", path, std::strerror(code),
+                            code == EACCES ? "Let this user read it and enter its directories."
+                                           : "Create it, or name another file with --config or "
+                                             "HUGESLAB_CONFIG."),
+                code);
+  }
+  return parse(*text, path);
+}
+
+Config parse(std::string_view text, const std::string& path) {
+  const toml::table root = parse_toml(text, path);
+  Config config;
+  config.path = path;
+  for (const Entry& table : entries(root, path)) {
+    if (table.key == "daemon") {
+      for (const Entry& entry : entries(table, "[daemon]", path)) {
+        if (entry.key != "socket") unknown_key(entry, "in [daemon]", kDaemonKeys);
+        config.socket = read_socket(entry);
+      }
+    } else if (table.key == "arena") {
+      for (const Entry& entry : entries(table, "[arena.NAME]", path)) {
+        config.arenas.push_back(read_arena(entry, path));
+      }
+    } else {
+      unknown_key(table, "at the top level", kTables);
+    }
+  }
+  if (config.arenas.empty()) {
+    fail(place(path, 1), R"(the file has no arena. Add [arena.NAME] with size = "1GiB" below it.)");
+  }
+  return config;
+}
+
+const Arena& select(const Config& config, std::string_view name) {
+  if (name.empty() && config.arenas.size() == 1) return config.arenas[0];
+  std::vector<std::string_view> names;
+  for (const Arena& arena : config.arenas) {
+    if (arena.name == name) return arena;
+    names.push_back(arena.name);
+  }
+  throw Error(fmt::format("{}: {}. Set --arena or HUGESLAB_ARENA to one of: {}.", config.path,
+                          name.empty() ? "the file has several arenas, and none was chosen"
+                                       : fmt::format("there is no arena {:?}", name),
+                          fmt::join(names, ", ")),
+              name.empty() ? EINVAL : ENOENT);
+}
+
+}  // namespace hugeslab::config

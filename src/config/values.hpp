@@ -1,0 +1,29 @@
+// Sizes and CPU lists, as people type them and as messages show them.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "os/units.hpp"
+
+namespace hugeslab::config {
+
+// Small enough that a size times kMaxCpus does not overflow.
+inline constexpr size_t kMaxSize = 16384 * GiB;
+
+// "512MiB", "1.5G", "4096": 1 to kMaxSize bytes. Every unit is a power of 1024.
+// Throws Error without a place.
+size_t parse_size(std::string_view text);
+
+// "2-5, 8": sorted, each once, not empty. Throws Error without a place.
+std::vector<unsigned> parse_cpu_list(std::string_view text);
+
+// "512 MiB", "1.5 GiB", "17 B": rounded to two decimals.
+std::string format_size(size_t bytes);
+
+// "2-5,8", from sorted numbers.
+std::string format_cpu_list(const std::vector<unsigned>& cpus);
+
+}  // namespace hugeslab::config
