@@ -1,14 +1,23 @@
 // The client's side of the daemon's socket.
 #pragma once
 
+#include <chrono>
 #include <string>
 
 #include "lease/instance.hpp"
+#include "lease/protocol.hpp"
 
 namespace hugeslab::lease {
 
+// How long a client puts up with silence. A daemon that keeps it waiting says so every second.
+inline constexpr std::chrono::milliseconds kPatience = std::chrono::seconds(20);
+
 // Leases an instance; waits a bounded time for one that is being refilled. Throws Error with the
 // daemon's reason, or with why there is no daemon.
-Instance acquire(const std::string& socket, const std::string& arena);
+Instance acquire(const std::string& socket, const std::string& arena,
+                 std::chrono::milliseconds patience = kPatience);
+
+// The daemon's arenas, their instances and who leased them. Throws Error as above.
+Status query(const std::string& socket, std::chrono::milliseconds patience = kPatience);
 
 }  // namespace hugeslab::lease

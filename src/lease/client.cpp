@@ -1,0 +1,142 @@
+#include "lease/client.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <cstring>
+
+#include "os/error.hpp"
+
+namespace hugeslab::lease {
+namespace {
+
+using std::chrono::milliseconds;
+
+// A daemon that dies before it answers may be back at once, behind systemd's socket.
+constexpr int kAttempts = 5;
+
+struct Answer {
+  Message message;
+  os::Fd file;
+};
+
+// One connection, for one request.
+class Call {
+ public:
+  Call(const std::string& path, milliseconds patience)
+      : daemon_("hugeslabd at " + path),
+        patience_(patience),
+        socket_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
+    if (!socket_) throw_errno("can't make a socket to reach " + daemon_);
+    connect_to(socket_address(path));
+  }
+
+  // Nothing if the daemon hung up first.
+  std::optional<Answer> ask(const Message& request) {
+    // A daemon that turns us away unread has left its reason, so a failure here is not the end.
+    const std::string text = encode(request);
+    send(socket_.get(), text.data(), text.size(), MSG_NOSIGNAL);
+    while (receive()) {
+      while (std::optional<Message> message = decode(input_)) {
+        if (message->verb != "wait") return Answer{std::move(*message), std::move(file_)};
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  void connect_to(const sockaddr_un& address) {
+    restart_clock();
+    while (connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address)) {
+      const int code = errno;
+      if (code != EAGAIN) {
+        const char* fix = code == ENOENT || code == ECONNREFUSED
+                              ? "Start the daemon (systemctl start hugeslabd), or correct `socket`."
+                              : "Give this process access to the socket and its directory.";
+        throw Error("can't reach " + daemon_ + ": " + std::strerror(code) + ". " + fix, code);
+      }
+      poll(nullptr, 0, std::min(time_left(), 10));  // its backlog is full
+    }
+  }
+
+  // False at the end of the stream.
+  bool receive() {
+    restart_clock();
+    pollfd readable = {.fd = socket_.get(), .events = POLLIN, .revents = 0};
+    while (poll(&readable, 1, time_left()) <= 0) continue;
+
+    char text[4096];
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    iovec part = {text, sizeof text};
+    msghdr header = {};
+    header.msg_iov = &part;
+    header.msg_iovlen = 1;
+    header.msg_control = control;
+    header.msg_controllen = CMSG_LEN(sizeof(int));  // the padding would admit a second descriptor
+    const ssize_t got = recvmsg(socket_.get(), &header, MSG_CMSG_CLOEXEC);
+    if (got <= 0) return false;
+
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&header); rights && rights->cmsg_type == SCM_RIGHTS) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+      file_ = os::Fd(fd);
+    }
+    input_.append(text, got);
+    return true;
+  }
+
+  // A deadline rather than a timeout, which every signal would start anew.
+  void restart_clock() { deadline_ = std::chrono::steady_clock::now() + patience_; }
+
+  int time_left() const {
+    const auto left = std::chrono::ceil<milliseconds>(deadline_ - std::chrono::steady_clock::now());
+    if (left.count() > 0) return static_cast<int>(left.count());
+    throw Error(daemon_ + " did not answer for " + std::to_string(patience_.count()) +
+                    " ms. See whether it is stuck or failed to start: systemctl status hugeslabd.",
+                ETIMEDOUT);
+  }
+
+  std::string daemon_;
+  milliseconds patience_;
+  std::chrono::steady_clock::time_point deadline_;
+  os::Fd socket_;
+  std::string input_;
+  os::Fd file_;
+};
+
+Answer ask(const std::string& socket, const Message& request, std::string_view expected,
+           milliseconds patience) {
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    std::optional<Answer> answer = Call(socket, patience).ask(request);
+    if (!answer) continue;
+    const Message& message = answer->message;
+    if (message.verb == "refused") throw read_refusal(message);  // the same in every version
+    if (message.version == kProtocolVersion && message.verb == expected) return std::move(*answer);
+    throw Error("hugeslabd at " + socket + " answered \"" + message.verb +
+                    "\" in protocol version " + std::to_string(message.version) +
+                    ", and this program speaks version " + std::to_string(kProtocolVersion) +
+                    ". Install the daemon and the library of one release.",
+                EPROTO);
+  }
+  throw Error("hugeslabd at " + socket +
+                  " keeps hanging up without an answer. See its log: journalctl -u hugeslabd.",
+              ECONNRESET);
+}
+
+}  // namespace
+
+Instance acquire(const std::string& socket, const std::string& arena, milliseconds patience) {
+  Answer answer = ask(socket, {"lease", {{"arena", arena}}}, "granted", patience);
+  if (!answer.file) {
+    throw Error("the descriptor of arena \"" + arena +
+                    "\" did not arrive. Raise this process's limit on open files (ulimit -n).",
+                EMFILE);
+  }
+  return {std::move(answer.file), read_grant(answer.message)};
+}
+
+Status query(const std::string& socket, milliseconds patience) {
+  return read_report(ask(socket, {"status"}, "report", patience).message);
+}
+
+}  // namespace hugeslab::lease

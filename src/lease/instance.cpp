@@ -1,0 +1,133 @@
+#include "lease/instance.hpp"
+
+#include <linux/memfd.h>
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "lease/cgroup.hpp"
+
+namespace hugeslab::lease {
+namespace {
+
+using std::to_string;
+
+// True if the machine or the cpuset leaves no other node, so that binding would change nothing.
+bool is_only_node(unsigned node) {
+  const std::string list = to_string(node) + '\n';
+  const std::string status = os::read_file("/proc/self/status").value_or("");
+  return os::read_file("/sys/devices/system/node/has_memory").value_or(list) == list ||
+         status.find("Mems_allowed_list:\t" + list) != std::string::npos;
+}
+
+size_t fill_node(const os::Fd& file, size_t first_page, const config::NodePages& part) {
+  const NodeBinding binding(part.node);
+  for (size_t done = 0; done < part.pages; done += Window::kMaxPages) {
+    const size_t wanted = std::min(part.pages - done, Window::kMaxPages);
+    const size_t got = Window(file, first_page + done, wanted).populate();
+    if (got < wanted) return done + got;
+  }
+  return part.pages;
+}
+
+}  // namespace
+
+Instance fill(const config::Arena& arena, const config::Plan& plan) {
+  os::Fd file = create_file(arena.name);
+  std::vector<size_t> granted;
+  size_t first_page = 0;
+  for (const config::NodePages& part : plan) {
+    granted.push_back(fill_node(file, first_page, part));
+    first_page += part.pages;
+  }
+  if (!std::ranges::equal(granted, plan, {}, {}, &config::NodePages::pages)) {
+    throw shortage(arena, plan, granted);
+  }
+  return {std::move(file), plan};
+}
+
+os::Fd create_file(const std::string& arena) {
+  os::Fd file(
+      memfd_create(("hugeslab:" + arena).c_str(), MFD_CLOEXEC | MFD_HUGETLB | MFD_HUGE_2MB));
+  if (!file) throw_errno("arena \"" + arena + "\" can't have a file of 2 MiB pages: memfd_create");
+  return file;
+}
+
+// These calls read one bit fewer than they are told to.
+NodeBinding::NodeBinding(unsigned node) {
+  Mask nodes = {};
+  nodes[node / kBits] = 1UL << node % kBits;
+  bound_ = syscall(SYS_get_mempolicy, &old_mode_, old_nodes_, kMaxNodes + 1, nullptr, 0) == 0 &&
+           syscall(SYS_set_mempolicy, MPOL_BIND, nodes, kMaxNodes + 1) == 0;
+  const int code = errno;
+  if (bound_ || is_only_node(node)) return;
+  const char* fix = code == EINVAL ? "Add the node to cpuset.mems, or take its CPUs out of `cores`."
+                                   : "Allow get_mempolicy and set_mempolicy (in Docker, "
+                                     "--cap-add SYS_NICE), or set cpuset.mems to this node alone.";
+  throw Error(
+      "can't take memory from node " + to_string(node) + ": " + std::strerror(code) + ". " + fix,
+      code);
+}
+
+NodeBinding::~NodeBinding() {
+  if (bound_) syscall(SYS_set_mempolicy, old_mode_, old_nodes_, kMaxNodes + 1);
+}
+
+// No reservation: the kernel's are not per node, and would hide how many pages there are.
+Window::Window(const os::Fd& file, size_t first_page, size_t pages)
+    : start_(static_cast<char*>(mmap(nullptr, pages * kHugePage, PROT_READ | PROT_WRITE,
+                                     MAP_SHARED | MAP_NORESERVE, file.get(),
+                                     static_cast<off_t>(first_page * kHugePage)))),
+      pages_(pages) {
+  if (start_ == MAP_FAILED) throw_errno("can't map huge pages to fill them");
+}
+
+Window::~Window() { munmap(start_, pages_ * kHugePage); }
+
+size_t Window::populate() {
+  for (size_t index = 0; index < pages_; ++index) {
+    if (TEMP_FAILURE_RETRY(madvise(page(index), kHugePage, MADV_POPULATE_WRITE)) == 0) continue;
+    if (errno == EFAULT || errno == ENOMEM) return index;  // where a touch would be SIGBUS
+    throw_errno("can't fill huge pages with MADV_POPULATE_WRITE, which needs Linux 5.14");
+  }
+  return pages_;
+}
+
+Error shortage(const config::Arena& arena, const config::Plan& plan,
+               std::span<const size_t> granted) {
+  const auto copies = arena.backing == config::Backing::kReserved ? arena.instances : 1;
+  size_t total = 0;
+  std::string wanted;
+  std::string boot;
+  for (size_t i = 0; i < plan.size(); ++i) {
+    const auto [node, pages] = plan[i];
+    total += pages;
+    if (i > 0) boot += ',';
+    boot += to_string(node) + ':' + to_string(pages * copies);
+    if (granted[i] == pages) continue;
+    if (!wanted.empty()) wanted += "; ";
+    wanted += to_string(pages) + " huge pages on node " + to_string(node) +
+              ", and the kernel granted " + to_string(granted[i]);
+  }
+
+  const std::string needs =
+      (arena.where.empty() ? "" : arena.where + ": ") + "arena \"" + arena.name + "\" needs ";
+  const std::string lower = arena.per_core != 0 ? "Lower per_core" : "Lower size";
+  if (const auto limit = tightest_cgroup_limit(); limit && limit->room < kHugePage) {
+    return Error(needs + to_string(total * kHugePage / MiB) +
+                     " MiB of huge pages, and the cgroup limit " + limit->file + " allows " +
+                     to_string(limit->bytes / MiB) + " MiB in all. " + lower +
+                     ", or raise that limit (hugepages-2Mi in Kubernetes).",
+                 ENOMEM);
+  }
+  const char* by_hand = arena.backing == config::Backing::kReserved
+                            ? ""
+                            : ", enlarge the kernel's pool (hugeadm --pool-pages-min 2MB:+PAGES)";
+  return Error(needs + wanted + ". " + lower + by_hand + ", or boot with hugepages=" + boot + '.',
+               ENOMEM);
+}
+
+}  // namespace hugeslab::lease

@@ -1,0 +1,179 @@
+#include "lease/protocol.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "os/units.hpp"
+
+namespace hugeslab::lease {
+namespace {
+
+constexpr std::string_view kMagic = "hugeslab ";
+
+[[noreturn]] void throw_malformed() {
+  throw Error("the message is not in hugeslab's protocol. Check the socket's path.", EPROTO);
+}
+
+// Takes the text up to the separator off `rest`, and the separator too.
+std::string_view take(std::string_view& rest, char separator) {
+  const std::string_view head = rest.substr(0, rest.find(separator));
+  rest.remove_prefix(std::min(rest.size(), head.size() + 1));
+  return head;
+}
+
+template <class Number>
+Number number(std::string_view text) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end()) throw_malformed();
+  return value;
+}
+
+bool is_control(unsigned char c) { return c < ' ' || c == 0x7f; }
+
+// "0:512 1:512"
+std::string plan_text(const config::Plan& plan) {
+  std::string text;
+  for (const auto& [node, pages] : plan) {
+    if (!text.empty()) text += ' ';
+    text += std::to_string(node) + ':' + std::to_string(pages);
+  }
+  return text;
+}
+
+config::Plan read_plan(std::string_view text) {
+  config::Plan plan;
+  while (!text.empty()) {
+    std::string_view entry = take(text, ' ');
+    const auto node = number<unsigned>(take(entry, ':'));
+    const auto pages = number<uint32_t>(entry);  // 8 PiB a node, so that no total overflows
+    if (node >= kMaxNodes || pages == 0) throw_malformed();
+    if (!plan.empty() && node <= plan.back().node) throw_malformed();
+    plan.push_back({node, pages});
+  }
+  return plan;
+}
+
+void read_field(InstanceStatus& instance, std::string_view key, std::string_view value) {
+  if (key == "plan") instance.plan = read_plan(value);
+  if (key == "filled") instance.filled_pages = number<size_t>(value);
+  if (key == "inode") instance.inode = number<uint64_t>(value);
+  if (key == "pid") instance.pid = number<pid_t>(value);
+  if (key == "uid") instance.uid = number<uid_t>(value);
+  if (key == "user") instance.user = value;
+  if (key == "problem") instance.problem = value;
+}
+
+}  // namespace
+
+std::string_view Message::operator[](std::string_view key) const {
+  const auto field = std::ranges::find(fields, key, &Field::key);
+  return field == fields.end() ? std::string_view() : field->value;
+}
+
+std::string encode(const Message& message) {
+  std::string text = std::string(kMagic) + std::to_string(message.version) + ' ' + message.verb;
+  for (auto [key, value] : message.fields) {
+    std::ranges::replace_if(value, is_control, '?');
+    text.append("\n").append(key).append(" ").append(value);
+  }
+  return text + "\n\n";
+}
+
+std::optional<Message> decode(std::string& input) {
+  if (!kMagic.starts_with(std::string_view(input).substr(0, kMagic.size()))) throw_malformed();
+  const size_t end = input.find("\n\n");
+  if (end == std::string::npos) return std::nullopt;
+
+  std::string_view rest = std::string_view(input).substr(0, end);
+  if (std::ranges::any_of(rest, [](char c) { return c != '\n' && is_control(c); })) {
+    throw_malformed();
+  }
+  rest.remove_prefix(kMagic.size());
+  Message message;
+  message.version = number<unsigned>(take(rest, ' '));
+  message.verb = take(rest, '\n');
+  while (!rest.empty()) {
+    std::string_view line = take(rest, '\n');
+    const std::string_view key = take(line, ' ');
+    message.fields.push_back({std::string(key), std::string(line)});
+  }
+  input.erase(0, end + 2);
+  return message;
+}
+
+sockaddr_un socket_address(const std::string& path) {
+  sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
+  if (path.size() >= sizeof address.sun_path) {
+    throw Error("the socket's path " + path + " is over 107 bytes long. Choose a shorter one.",
+                ENAMETOOLONG);
+  }
+  path.copy(address.sun_path, path.size());
+  return address;
+}
+
+Message grant(const config::Plan& plan) { return {"granted", {{"plan", plan_text(plan)}}}; }
+
+config::Plan read_grant(const Message& message) {
+  config::Plan plan = read_plan(message["plan"]);
+  if (plan.empty()) throw_malformed();
+  return plan;
+}
+
+Message refusal(const Error& error) {
+  return {"refused", {{"errno", std::to_string(error.code())}, {"reason", error.what()}}};
+}
+
+Error read_refusal(const Message& message) {
+  return Error(std::string(message["reason"]), number<int>(message["errno"]));
+}
+
+Message report(const Status& status) {
+  Message message = {"report", {{"pid", std::to_string(status.pid)}}};
+  const auto add = [&](const char* key, std::string value) {
+    message.fields.push_back({key, std::move(value)});
+  };
+  add("config", status.config_path);
+  for (const ArenaStatus& arena : status.arenas) {
+    add("arena", arena.name);
+    add("plan", plan_text(arena.plan));
+    for (const InstanceStatus& instance : arena.instances) {
+      add("instance", instance.state);
+      add("plan", plan_text(instance.plan));
+      add("filled", std::to_string(instance.filled_pages));
+      add("inode", std::to_string(instance.inode));
+      if (!instance.user.empty()) {
+        add("pid", std::to_string(instance.pid));
+        add("uid", std::to_string(instance.uid));
+        add("user", instance.user);
+      }
+      if (!instance.problem.empty()) add("problem", instance.problem);
+    }
+  }
+  return message;
+}
+
+// A field belongs to the latest "instance" or "arena" before it, or else to the daemon.
+Status read_report(const Message& message) {
+  Status status;
+  for (const auto& [key, value] : message.fields) {
+    if (key == "arena") {
+      status.arenas.push_back({value});
+    } else if (status.arenas.empty()) {
+      if (key == "pid") status.pid = number<pid_t>(value);
+      if (key == "config") status.config_path = value;
+    } else if (ArenaStatus& arena = status.arenas.back(); key == "instance") {
+      arena.instances.push_back({value});
+    } else if (!arena.instances.empty()) {
+      read_field(arena.instances.back(), key, value);
+    } else if (key == "plan") {
+      arena.plan = read_plan(value);
+    }
+  }
+  return status;
+}
+
+}  // namespace hugeslab::lease

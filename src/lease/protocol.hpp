@@ -1,0 +1,87 @@
+// The messages on the daemon's socket. docs/protocol.md is the reference.
+#pragma once
+
+#include <sys/types.h>
+#include <sys/un.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/plan.hpp"
+#include "os/error.hpp"
+
+namespace hugeslab::lease {
+
+inline constexpr unsigned kProtocolVersion = 1;
+inline constexpr size_t kMaxRequestBytes = 1024;
+
+struct Message {
+  struct Field {
+    std::string key;
+    std::string value;
+
+    bool operator==(const Field&) const = default;
+  };
+
+  std::string verb;
+  std::vector<Field> fields = {};  // in order; a reader skips keys that it doesn't know
+  unsigned version = kProtocolVersion;
+
+  // The first field with this key, or "".
+  std::string_view operator[](std::string_view key) const;
+  bool operator==(const Message&) const = default;
+};
+
+// Control characters in a value become '?', so no value can pose as another field.
+std::string encode(const Message& message);
+
+// Takes the first message off `input`; nothing while it is incomplete. Throws Error if it is not
+// a message at all.
+std::optional<Message> decode(std::string& input);
+
+// Throws Error if the path is too long for a socket.
+sockaddr_un socket_address(const std::string& path);
+
+struct InstanceStatus {
+  std::string state;        // "filling", "ready", "leased" or "failed"
+  config::Plan plan = {};   // differs from its arena's if it was leased before a reload
+  size_t filled_pages = 0;  // progress, while filling
+  uint64_t inode = 0;       // as in /proc/PID/maps of whoever holds the lease now
+  pid_t pid = 0;            // who asked for the lease; a fork may have passed it on
+  uid_t uid = 0;
+  std::string user = {};
+  std::string problem = {};  // why it failed
+
+  bool operator==(const InstanceStatus&) const = default;
+};
+
+struct ArenaStatus {
+  std::string name;
+  config::Plan plan = {};  // empty if a reload removed the arena and its last clients still run
+  std::vector<InstanceStatus> instances = {};
+
+  bool operator==(const ArenaStatus&) const = default;
+};
+
+struct Status {
+  pid_t pid = 0;  // the daemon's
+  std::string config_path = {};
+  std::vector<ArenaStatus> arenas = {};
+
+  bool operator==(const Status&) const = default;
+};
+
+// The daemon's answers, and how a client reads each. Reading throws Error on a malformed field.
+Message grant(const config::Plan& plan);
+config::Plan read_grant(const Message& message);
+
+Message refusal(const Error& error);
+Error read_refusal(const Message& message);
+
+Message report(const Status& status);
+Status read_report(const Message& message);
+
+}  // namespace hugeslab::lease
