@@ -4,4 +4,5 @@ pytest = [find_program('/usr/bin/python3'), '-B', '-m', 'pytest']
 
 subdir('programs')
 subdir('unit')
+subdir('fuzz')
 subdir('system')

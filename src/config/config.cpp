@@ -8,12 +8,9 @@
 #include <numeric>
 #include <span>
 
+#include "config/toml.hpp"
 #include "os/error.hpp"
 #include "os/file.hpp"
-
-#define TOML_ENABLE_FORMATTERS 0
-#define TOML_MAX_NESTED_VALUES 4
-#include <toml++/toml.h>
 
 namespace hugeslab::config {
 namespace {
@@ -53,7 +50,7 @@ std::vector<Entry> entries(const toml::table& table, const std::string& path) {
     const size_t line = key.source().begin.line;
     list.push_back({key.str(), &value, line, place(path, line)});
   }
-  std::ranges::stable_sort(list, {}, &Entry::line);
+  std::ranges::sort(list, {}, &Entry::line);
   return list;
 }
 

@@ -1,5 +1,6 @@
 # name: [sources, dependencies]
 unit_tests = {
+  'config': [files('config_test.cpp'), config_dep],
 }
 
 foreach name, parts : unit_tests

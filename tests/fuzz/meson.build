@@ -1,0 +1,16 @@
+# libFuzzer needs Clang, whichever compiler builds the rest. For a longer run:
+#   build/tests/fuzz/config_fuzz -max_total_time=600 "$(mktemp -d)" tests/fuzz/seeds
+clang = find_program('clang++-19', 'clang++', required: false)
+if clang.found()
+  config_fuzz = custom_target('config_fuzz',
+    input: ['config_fuzz.cpp', config_sources, '../../src/os/file.cpp'],
+    output: 'config_fuzz',
+    command: [clang, '-std=gnu++20', '-gline-tables-only', '-fsanitize=fuzzer,address,undefined',
+              '-fno-sanitize-recover=all', '-I', meson.project_source_root() / 'src',
+              '@INPUT@', '-lfmt', '-o', '@OUTPUT@'])
+  # New inputs go to the first folder.
+  test('config_fuzz', find_program('sh'),
+    args: ['-c', 'mkdir -p corpus && exec "$0" -seed=1 -max_total_time=4 corpus "$1"',
+           config_fuzz, meson.current_source_dir() / 'seeds'],
+    workdir: meson.current_build_dir(), suite: 'fuzz')
+endif

@@ -1,0 +1,217 @@
+#include "config/config.hpp"
+
+#include <gmock/gmock.h>
+
+#include "config/plan.hpp"
+#include "os/error.hpp"
+
+namespace hugeslab::config {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
+using Cpus = std::vector<unsigned>;
+
+template <typename Action>
+std::string error_of(Action action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+std::string error_in(const std::string& text) {
+  return error_of([&] { parse(text, "f"); });
+}
+
+Arena arena_with(const std::string& keys) { return parse("[arena.a]\n" + keys, "f").arenas[0]; }
+
+TEST(Size, IsTakenAsPeopleTypeIt) {
+  for (const char* text : {"512MiB", "512M", "512 mb", "512m", " 512 MB ", "512Mi", "0.5G",
+                           ".5 GiB", "536870912", "536_870_912", "536870912 B", "524288k"}) {
+    EXPECT_EQ(parse_size(text), 512 * MiB) << text;
+  }
+  EXPECT_EQ(parse_size("1.5G"), 1536 * MiB);
+  EXPECT_EQ(parse_size("16T"), kMaxSize);
+}
+
+TEST(Size, IsRefusedWithTheCause) {
+  const std::pair<std::string, const char*> cases[] = {{"", "not a size"},
+                                                       {"G", "not a size"},
+                                                       {"-1G", "not a size"},
+                                                       {"1e9", "not a size"},
+                                                       {"1.2.3G", "not a size"},
+                                                       {"5 12M", "not a size"},
+                                                       {"12 pages", "not a size"},
+                                                       {"1G2", "not a size"},
+                                                       {"1,5G", "comma"},
+                                                       {"1,024M", "comma"},
+                                                       {"1.5", "no unit"},
+                                                       {"0", "above zero"},
+                                                       {"17T", "limit of 16 TiB"},
+                                                       {"18446744073709551617", "limit"},
+                                                       {std::string(400, '9'), "not a size"}};
+  for (const auto& bad : cases) {
+    EXPECT_THAT(error_of([&] { parse_size(bad.first); }), HasSubstr(bad.second)) << bad.first;
+  }
+}
+
+TEST(Size, IsShownInItsLargestUnit) {
+  EXPECT_EQ(format_size(0), "0 B");
+  EXPECT_EQ(format_size(1000), "1000 B");
+  EXPECT_EQ(format_size(100 * MiB), "100 MiB");
+  EXPECT_EQ(format_size(1536 * MiB), "1.5 GiB");
+  EXPECT_EQ(format_size(GiB + GiB / 3), "1.33 GiB");
+}
+
+TEST(CpuList, IsTakenAsPeopleTypeIt) {
+  for (const char* text : {"2-4,8", "2-4, 8", " 2 - 4 , 8 ", "8,4,3,2,2", "2 3 4 8", "2-4,8,\n"}) {
+    EXPECT_EQ(parse_cpu_list(text), (Cpus{2, 3, 4, 8})) << text;
+  }
+  EXPECT_EQ(parse_cpu_list("1-8:2/4"), (Cpus{1, 2, 5, 6}));
+  EXPECT_EQ(parse_cpu_list("0-6:3"), (Cpus{0, 3, 6}));
+  EXPECT_EQ(format_cpu_list({0, 2, 3, 4, 8, 9}), "0,2-4,8-9");
+}
+
+TEST(CpuList, IsRefusedWithTheCause) {
+  for (const char* text : {"", "a", "-1", "1-", "1,,2", "1.5", "0x3", "1/2"}) {
+    EXPECT_THAT(error_of([&] { parse_cpu_list(text); }), HasSubstr("not a CPU list")) << text;
+  }
+  EXPECT_THAT(error_of([] { parse_cpu_list("5-2"); }), HasSubstr("backwards"));
+  EXPECT_THAT(error_of([] { parse_cpu_list("0-7:0"); }), HasSubstr("stride"));
+  EXPECT_THAT(error_of([] { parse_cpu_list("0-4294967297"); }), HasSubstr("past CPU 8191"));
+}
+
+TEST(File, HasDefaults) {
+  const Config config = parse("[arena.a]\nsize = 4096", "f");
+  EXPECT_EQ(config.socket, kDefaultSocket);
+  const Arena& arena = config.arenas.at(0);
+  EXPECT_EQ(arena.size, 4096);
+  EXPECT_EQ(arena.instances, 1);
+  EXPECT_TRUE(arena.cores.empty() && arena.users.empty() && arena.groups.empty());
+  EXPECT_STREQ(word(arena.backing), "reserved");
+  EXPECT_STREQ(word(arena.if_unavailable), "refuse");
+  EXPECT_STREQ(word(arena.when_full), "grow");
+  EXPECT_STREQ(word(arena.children), "private");
+  EXPECT_STREQ(word(arena.threaded_fork), "exact");
+}
+
+TEST(File, SetsEveryKeyDespiteBomAndCrlf) {
+  const Config config = parse(
+      "\xEF\xBB\xBF[daemon]\r\nsocket = '/tmp/s'\r\n[arena.orders]\r\ncores = [5, '2-3']\r\n"
+      "per_core = '256MiB' # größer\r\nbacking = 'hugetlb'\r\ninstances = 2\r\n"
+      "users = ['orders', 1001]\r\ngroups = 'trading'\r\nif_unavailable = 'THP'\r\n"
+      "when_full = 'fail'\r\nchildren = 'lease'\r\nthreaded_fork = 'copy'",
+      "f");
+  EXPECT_EQ(config.socket, "/tmp/s");
+  const Arena& arena = config.arenas.at(0);
+  EXPECT_EQ(arena.name, "orders");
+  EXPECT_EQ(arena.where, "f:3");
+  EXPECT_EQ(arena.cores, (Cpus{2, 3, 5}));
+  EXPECT_EQ(arena.per_core, 256 * MiB);
+  EXPECT_EQ(arena.backing, Backing::kHugetlb);
+  EXPECT_EQ(arena.instances, 2);
+  EXPECT_THAT(arena.users, ElementsAre("orders", "1001"));
+  EXPECT_THAT(arena.groups, ElementsAre("trading"));
+  EXPECT_EQ(arena.if_unavailable, IfUnavailable::kThp);
+  EXPECT_EQ(arena.when_full, WhenFull::kFail);
+  EXPECT_EQ(arena.children, Children::kLease);
+  EXPECT_EQ(arena.threaded_fork, ThreadedFork::kCopy);
+}
+
+TEST(File, NamesTheLineAndTheFixOfABadKey) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"per-core = '1G'", R"(Did you mean "per_core"?)"},
+      {"Backing = 'thp'", R"(Did you mean "backing"?)"},
+      {"colour = 1", "one of: cores, per_core"},
+      {R"("\u001b[2J" = 1)", R"("\x1b[2J")"},
+      {"socket = '/s'", "under a [daemon]"},
+      {"per_core = '1G'", "both size and per_core"},
+      {"per_core = '1X'", R"(per_core = "1X" is not a size)"},
+      {"per_core = -1", "not a size"},
+      {"per_core = 1.5", "with a unit"},
+      {"per_core = 512M", "in quotes"},
+      {"per_core = “1G”", "plain quotes"},
+      {"size = '2G'", "Keep one"},
+      {"cores = 4", R"(Write "4" or "0-3")"},
+      {"cores = []", "not a CPU list"},
+      {"cores = [-1]", "not a CPU list"},
+      {"cores = [2, -3]", "not a CPU list"},
+      {"cores = [[1]]", "must be a CPU list"},
+      {"backing = 'huge'", R"("reserved" or "hugetlb" or "thp", not "huge")"},
+      {"when_full = true", R"("grow" or "fail")"},
+      {"instances = 0", "from 1 to 1024"},
+      {"instances = 4294967297", "from 1 to 1024"},
+      {"users = 'a, b'", "array of names"},
+      {R"(users = ["root\u0000x"])", "array of names"},
+      {"# caf\xE9 noir", "UTF-8"},
+      {"größe = 1", "plain quotes"},
+      {"[$]", "Write [arena.NAME]"},
+      {"[arena.b]", R"("b" has no size)"},
+      {"[arena.'a b']", "can't name an arena"},
+      {"[arenas.b]", R"(Did you mean "arena"?)"},
+      {"[[daemon]]", "must be a table"}};
+  for (const auto& [line, fix] : cases) {
+    EXPECT_THAT(error_in(std::string("[arena.a]\nsize = '1G'\n") + line + "\n"),
+                AllOf(StartsWith("f:3: "), HasSubstr(fix)));
+  }
+}
+
+TEST(File, NamesMistakesOfShape) {
+  EXPECT_THAT(error_in(""), HasSubstr("f:1: the file has no arena"));
+  EXPECT_THAT(error_in("size = '1G'"), HasSubstr("under an [arena.NAME]"));
+  EXPECT_THAT(error_in("[arena]\nsize = '1G'"), HasSubstr("such as [arena.NAME]"));
+  EXPECT_THAT(error_in("[daemon]\nsocket = 'here.sock'"), HasSubstr("f:2: socket must be an abs"));
+  EXPECT_THAT(error_in("daemon.socket = '/" + std::string(107, 's') + "'"), HasSubstr("107 bytes"));
+  EXPECT_THAT(error_in(std::string("\xFF\xFE[\0a\0", 6)), HasSubstr("UTF-16"));
+  EXPECT_THAT(error_in("[arena.a]\nzzz = 1\naaa = 1"), StartsWith("f:2: "));
+}
+
+TEST(File, IsReadUpToItsLimits) {
+  std::string text = "[arena.a]\nsize = '1G'\n" + std::string(kMaxLineBytes, '#');
+  EXPECT_THAT(error_in(text + "#"), StartsWith("f:3: the line is longer than the limit of 1 KiB"));
+  text += "\r\n";
+  text.resize(kMaxFileBytes, '\n');
+  EXPECT_EQ(error_in(text), "no error");
+  EXPECT_THAT(error_in(text + "\n"), HasSubstr("limit of 64 KiB"));
+  EXPECT_THAT(error_in("a = " + std::string(900, '[')), HasSubstr("depth"));
+  EXPECT_THAT(error_of([] { load("/dev/zero"); }), HasSubstr("binary"));
+  EXPECT_THAT(error_of([] { load("/no/such.toml"); }), HasSubstr("/no/such.toml: can't read"));
+}
+
+TEST(Select, NeedsANameOnlyAmongSeveral) {
+  const Config one = parse("arena.a.size = 1", "f");
+  EXPECT_EQ(select(one, "").name, "a");
+  const Config two = parse("arena.z.size = 1\narena.a.size = 1", "f");
+  EXPECT_EQ(select(two, "a").name, "a");
+  EXPECT_THAT(error_of([&] { select(two, ""); }), HasSubstr("one of: z, a."));
+  EXPECT_THAT(error_of([&] { select(one, "b"); }), HasSubstr(R"(no arena "b")"));
+}
+
+// CPUs 0-2 on node 0; 3 and the offline 4 on node 2; 5 is possible but absent.
+os::Topology two_nodes() {
+  return {
+      {{true, true, 0}, {true, true, 0}, {true, true, 0}, {true, true, 2}, {true, false, 2}, {}}};
+}
+
+TEST(Plan, FollowsTheCoresAndRoundsUpPerNode) {
+  const auto plan_of = [](const char* keys) { return plan(arena_with(keys), two_nodes()); };
+  EXPECT_EQ(plan_of("size = '1G'"), (Plan{{0, 384}, {2, 128}}));
+  EXPECT_EQ(plan_of("size = '1G'\ncores = 'all'"), (Plan{{0, 384}, {2, 128}}));
+  EXPECT_EQ(plan_of("size = '1G'\ncores = '0-2'"), (Plan{{0, 512}}));
+  EXPECT_EQ(plan_of("size = 1"), (Plan{{0, 1}, {2, 1}}));
+  EXPECT_EQ(plan_of("per_core = '3M'"), (Plan{{0, 5}, {2, 2}}));
+  EXPECT_EQ(plan_of("per_core = '4M'\ncores = '3-4'"), (Plan{{2, 4}}));
+}
+
+TEST(Plan, NamesTheLineOfACoreThatDoesNotExist) {
+  EXPECT_THAT(error_of([] { plan(arena_with("size = 1\n\ncores = '3-7'"), two_nodes()); }),
+              AllOf(StartsWith("f:4: "), HasSubstr("cores 5-7"), HasSubstr("among 0-4")));
+}
+
+}  // namespace
+}  // namespace hugeslab::config
