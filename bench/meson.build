@@ -1,0 +1,16 @@
+empty_calls = shared_library('empty', 'loads/empty.c')
+thp_shim = shared_module('thp_shim', 'thp_shim.c')
+
+# -fno-builtin-*: the compiler must not pair up or drop the calls that are being measured.
+bench_loads = executable('loads',
+  'loads/host.cpp', 'loads/latency.cpp', 'loads/main.cpp', 'loads/meter.cpp',
+  'loads/throughput.cpp',
+  cpp_args: ['-fno-builtin-malloc', '-fno-builtin-realloc', '-fno-builtin-free'],
+  link_args: '-Wl,-z,now',
+  link_with: empty_calls,
+  override_options: 'optimization=2',
+  dependencies: [os_dep, threads_dep, dependency('CLI11'), dependency('nlohmann_json')])
+
+benchmark('compare', find_program('/usr/bin/python3'),
+  args: ['-B', files('compare.py'), '--build', meson.project_build_root()],
+  verbose: true, timeout: 1800)

@@ -1,0 +1,1 @@
+"""The driver behind bench/compare.py and scripts/run. docs/benchmarks.md has the method."""

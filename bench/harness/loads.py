@@ -1,0 +1,67 @@
+"""One run of the load binary on one allocator."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from harness.allocators import WARMED, Allocator
+from harness.host import check_exit, output_of, pages_of, spawn
+from harness.product import Build
+from harness.results import Sample
+
+
+@dataclass(frozen=True)
+class Load:
+    name: str
+    section: str
+    description: str
+    threaded: bool = False
+    growing: bool = True
+
+
+def list_loads(build: Build) -> list[Load]:
+    return [Load(**json.loads(line)) for line in output_of([build.loads], {}).splitlines()]
+
+
+@contextmanager
+def tracepoint_kept_on(build: Build) -> Iterator[None]:
+    """A sleeping load holds it, or every run would wait 70 ms for the kernel to switch it off."""
+    command = [str(build.loads), "one-block", "--hold"]
+    with spawn(command, {}, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL):
+        yield
+
+
+def run_load(
+    build: Build, load: str, allocator: Allocator, *flags: str
+) -> tuple[Sample, str | None]:
+    """Returns the figures, and the backing that hugeslab says it got."""
+    command = [str(build.loads), load, "--hold", *flags]
+    if allocator.variant == WARMED:
+        command.append("--prewarm")
+    sample: Sample = {}
+    backing = None
+    with (
+        allocator.environment(build) as environment,
+        tempfile.TemporaryFile("w+") as errors,
+        spawn(
+            command, environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors
+        ) as process,
+    ):
+        assert process.stdin and process.stdout
+        before = {"refills": 0, "flushes": 0}
+        for line in process.stdout:
+            status = build.status(process.pid) if allocator.is_hugeslab else {}
+            if line == "ready\n":
+                before = status
+            else:
+                sample = json.loads(line) | pages_of(process.pid)
+                if status:
+                    backing = status["backing"]
+                    sample |= {key: status[key] - before[key] for key in ("refills", "flushes")}
+            print(file=process.stdin, flush=True)
+        errors.seek(0)
+        check_exit(process, errors.read())
+    return sample, backing

@@ -1,0 +1,71 @@
+"""Every sample of a run, and the questions that tables, targets and plots ask of them."""
+
+import statistics
+from dataclasses import dataclass, field
+
+Sample = dict[str, float]
+
+OURS = "hugeslab"
+EMPTY = "empty calls"
+BASELINE = "jemalloc tuned"
+
+
+@dataclass
+class Results:
+    # Section, load, allocator's label: one sample per repeat.
+    sections: dict[str, dict[str, dict[str, list[Sample]]]] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+    def section(self, name: str) -> "Section":
+        return Section(self.sections.get(name, {}))
+
+    def add(self, section: str, load: str, label: str, sample: Sample) -> None:
+        labels = self.sections.setdefault(section, {}).setdefault(load, {})
+        labels.setdefault(label, []).append(sample)
+
+
+@dataclass(frozen=True)
+class Section:
+    """What was not measured is None."""
+
+    loads: dict[str, dict[str, list[Sample]]]
+
+    def labels(self) -> list[str]:
+        labels = {label for runs in self.loads.values() for label in runs}
+        return sorted(
+            labels,
+            key=lambda label: (
+                not label.startswith(OURS),
+                label == EMPTY,
+                label.split()[0],
+                len(label),  # as shipped, tuned, pre-warmed
+            ),
+        )
+
+    def values(self, load: str, label: str, key: str) -> list[float]:
+        return [s[key] for s in self.loads.get(load, {}).get(label, []) if key in s]
+
+    def median(self, load: str, label: str, key: str = "ns") -> float | None:
+        values = self.values(load, label, key)
+        return statistics.median(values) if values else None
+
+    def best_peer(self, load: str, key: str = "ns", variant: str = "") -> str:
+        """The label with the lowest median, or an empty one."""
+        medians = {
+            label: median
+            for label in self.loads.get(load, {})
+            if label != EMPTY and not label.startswith(OURS) and label.endswith(variant)
+            if (median := self.median(load, label, key)) is not None
+        }
+        return min(medians, key=medians.__getitem__, default="")
+
+    def lead(self, load: str, peer: str, key: str = "ns") -> float | None:
+        """The peer's figure over hugeslab's: above 1, hugeslab is ahead."""
+        return ratio(self.median(load, peer, key), self.median(load, OURS, key))
+
+    def lead_over_best(self, load: str, key: str = "ns", variant: str = "") -> float | None:
+        return self.lead(load, self.best_peer(load, key, variant), key)
+
+
+def ratio(over: float | None, under: float | None) -> float | None:
+    return over / under if over is not None and under else None

@@ -1,0 +1,96 @@
+"""Runs the sections: which allocator meets which load, and in what order."""
+
+import random
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+from harness.allocators import TUNED, WARMED, Allocator, debian_library
+from harness.host import MIB, Failure, say
+from harness.loads import Load, run_load, tracepoint_kept_on
+from harness.memory import smallest_arena
+from harness.product import Build
+from harness.programs import run_program, version_command
+from harness.results import EMPTY, Results, Sample
+
+REPEATS = {"throughput": 5, "tail": 5, "programs": 3, "memory": 1, "scaling": 5}
+
+
+def loads_of(section: str, loads: list[Load]) -> list[Load]:
+    if section == "memory":
+        return loads_of("throughput", loads)
+    return [
+        load
+        for load in loads
+        if load.section == section or (section, load.name) == ("scaling", "threads-200")
+    ]
+
+
+@dataclass
+class Runner:
+    build: Build
+    allocators: list[Allocator]
+    seconds: float
+    cores: int
+    results: Results = field(default_factory=Results)
+
+    def check_allocators(self, loads: list[Load]) -> None:
+        commands = {
+            tuple(version_command(load.name)) if load.section == "programs" else (self.build.loads,)
+            for load in loads
+        }
+        for allocator in {each.name: each for each in self.allocators}.values():
+            for command in commands:
+                allocator.check_serves(command)
+
+    def run(self, section: str, loads: list[Load], repeats: int) -> None:
+        with nullcontext() if section == "programs" else tracepoint_kept_on(self.build):
+            for repeat in range(repeats):
+                say(f"{section}: repeat {repeat + 1} of {repeats}")
+                for load in loads:
+                    self._run_once_each(section, load)
+
+    def _run_once_each(self, section: str, load: Load) -> None:
+        """The contenders run back to back, in a new order each time, so that drift hits all."""
+        contenders = self._contenders(section, load)
+        random.shuffle(contenders)
+        if section == "memory":  # jemalloc's peak is where the search starts
+            contenders.sort(key=lambda each: each.is_hugeslab)
+        for allocator in contenders:
+            try:
+                sample = self._measure(section, load, allocator)
+                self.results.add(section, load.name, allocator.label, sample)
+            except Failure as failure:
+                self.results.failures.append(f"{load.name} on {allocator.label}: {failure}")
+                say(self.results.failures[-1])
+
+    def _contenders(self, section: str, load: Load) -> list[Allocator]:
+        def takes_part(allocator: Allocator) -> bool:
+            if allocator.is_hugeslab:
+                return True
+            if section == "memory":
+                return allocator.name == "jemalloc" and allocator.variant != WARMED
+            if section == "scaling":
+                return allocator.variant == TUNED
+            return load.growing or allocator.variant != WARMED
+
+        contenders = list(filter(takes_part, self.allocators))
+        if section in ("throughput", "tail") and not load.threaded:
+            contenders.append(Allocator(EMPTY, debian_library("glibc")))
+        return contenders
+
+    def _measure(self, section: str, load: Load, allocator: Allocator) -> Sample:
+        if section == "programs":
+            return run_program(self.build, load.name, allocator, self.seconds)
+        if section == "memory" and allocator.is_hugeslab:
+            guess = self.results.section(section).median(load.name, "jemalloc", "peak_bytes")
+            size = smallest_arena(self.build, load.name, allocator, int(guess or 64 * MIB))
+            return {"peak_bytes": size}
+        flags = ["--seconds", str(self.seconds), "--cores", str(self.cores)]
+        if section == "memory":
+            flags = ["--footprint"]
+        if allocator.name == EMPTY:
+            flags.append("--empty")
+        sample, backing = run_load(self.build, load.name, allocator, *flags)
+        if backing != allocator.backing:
+            raise Failure(f'it ran on the backing "{backing}", not "{allocator.backing}"')
+        return sample

@@ -1,0 +1,89 @@
+// Runs one load on whichever malloc the process has, and prints one line of JSON.
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include "host.hpp"
+#include "load.hpp"
+
+namespace hugeslab::bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json describe(const Load& load) {
+  return {{"name", load.name},
+          {"section", load.section},
+          {"description", load.description},
+          {"threaded", load.kind == Load::Kind::kThreaded},
+          {"growing", load.kind == Load::Kind::kGrowing}};
+}
+
+Json measure(const Load& load, Options options) {
+  const bool threaded = load.kind == Load::Kind::kThreaded;
+  if (threaded && options.empty) fail("--empty needs a load with one thread");
+  options.cores = use_cpus(threaded ? options.cores : 1);
+  // Keeps the tracepoint switched on throughout: switching it takes milliseconds.
+  static const Meter meter;
+  const size_t resident_before = peak_resident_bytes();
+
+  const Result result = load.run(options);
+  Json report = {{"ns", result.timed.seconds * 1e9 / result.timed.operations},
+                 {"operations", result.timed.operations},
+                 {"all_operations", result.all_operations},
+                 {"faults", result.timed.faults}};
+  if (meter.counts_syscalls()) report["syscalls"] = result.timed.syscalls;
+  if (options.footprint) report["peak_bytes"] = peak_resident_bytes() - resident_before;
+  for (const Latencies& latencies : result.latencies) {
+    report[latencies.phase + ".count"] = latencies.count;
+    for (const auto& [name, ns] : latencies.nanoseconds) report[latencies.phase + "." + name] = ns;
+  }
+  return report;
+}
+
+int run(int argc, char** argv) {
+  std::vector<Load> loads = throughput_loads();
+  for (Load& load : latency_loads()) loads.push_back(std::move(load));
+  std::vector<std::string> names;
+  names.reserve(loads.size());
+  for (const Load& load : loads) names.push_back(load.name);
+
+  CLI::App app("Runs one load on this process's malloc. Choose that with LD_PRELOAD.");
+  std::string name;
+  Options options;
+  app.add_option("load", name, "Without one, describe them all")->check(CLI::IsMember(names));
+  app.add_option("--seconds", options.seconds, "How long to time a steady load")
+      ->check(CLI::Range(0.001, 3600.0))
+      ->capture_default_str();
+  app.add_option("--cores", options.cores, "CPUs for a threaded load")
+      ->check(CLI::Range(1, 1024))
+      ->capture_default_str();
+  app.add_flag("--prewarm", options.prewarm, "First allocate, touch and free the working set");
+  app.add_flag("--empty", options.empty, "Call empty functions in place of malloc and free");
+  app.add_flag("--footprint", options.footprint,
+               "Do fixed work, touch every page, report the peak");
+  app.add_flag("--hold", options.hold, "Wait for a newline after the set-up and after the report");
+  CLI11_PARSE(app, argc, argv);
+
+  for (const Load& load : loads) {
+    if (name.empty()) std::puts(describe(load).dump().c_str());
+    if (name != load.name) continue;
+    const std::string report = measure(load, options).dump();
+    if (options.hold) {
+      hold(report.c_str());
+    } else {
+      std::puts(report.c_str());
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace hugeslab::bench
+
+int main(int argc, char** argv) {
+  try {
+    return hugeslab::bench::run(argc, argv);
+  } catch (const std::exception& error) {
+    hugeslab::bench::fail(error.what());
+  }
+}
