@@ -1,0 +1,13 @@
+# The command finds the library relative to itself, so a prefix can be moved.
+bin_to_lib = run_command('realpath', '--canonicalize-missing', '--no-symlinks',
+  '--relative-to', get_option('prefix') / get_option('bindir'),
+  get_option('prefix') / get_option('libdir'), check: true).stdout().strip()
+
+hugeslab_cli = executable('hugeslab',
+  'check.cpp', 'doctor.cpp', 'findings.cpp', 'host.cpp', 'json.cpp', 'launch.cpp', 'main.cpp',
+  'program.cpp', 'text.cpp',
+  cpp_args: '-DHUGESLAB_BIN_TO_LIB="@0@"'.format(bin_to_lib),
+  dependencies: [config_dep, lease_dep, machine_dep,
+                 dependency('CLI11'), dependency('fmt'), dependency('nlohmann_json')],
+  override_options: ['optimization=s'],
+  install: true)

@@ -141,10 +141,10 @@ std::vector<unsigned> read_cores(const Entry& entry) {
 }
 
 unsigned read_instances(const Entry& entry) {
-  const int64_t count = entry.value->value_exact<int64_t>().value_or(0);
-  if (count < 1 || count > kMaxInstances) {
-    entry.must_be(fmt::format("a whole number from 1 to {}, without quotes", kMaxInstances));
-  }
+  const std::string what = fmt::format("a whole number from 1 to {}", kMaxInstances);
+  const std::string text = text_of(*entry.value, entry, what);
+  const unsigned count = to_number<unsigned>(text).value_or(0);
+  if (count < 1 || count > kMaxInstances) entry.must_be(what);
   return count;
 }
 
@@ -245,6 +245,9 @@ std::vector<std::string_view> split_lines(std::string_view text, const std::stri
            fmt::format("the file passes its limit of {} here. Shorten it.",
                        format_size(kMaxFileBytes)));
     }
+    if (line.find('\r') != std::string_view::npos) {
+      fail(place(path, lines.size()), "a line ends in a lone CR. Save the file with LF or CRLF.");
+    }
     if (line.size() > kMaxLineBytes) {
       fail(
           place(path, lines.size()),
@@ -263,7 +266,6 @@ std::string_view syntax_fix(std::string_view problem, std::string_view line) {
   };
   if (has(problem, "utf-8")) return "Save the file as UTF-8.";
   if (has(problem, "redefine")) return "Keep one of the two.";
-  if (has(line, "\r")) return "Save the file with LF or CRLF line ends.";
   line = line.substr(0, line.find('#'));
   if (std::ranges::any_of(line, [](unsigned char byte) { return byte >= 0x80; })) {
     return "Retype the line with plain quotes, hyphens and spaces.";

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <bitset>
-#include <charconv>
-#include <optional>
 #include <utility>
 
 #include "os/error.hpp"
@@ -51,14 +49,6 @@ class Scanner {
 
   std::string_view rest_;
 };
-
-template <typename Number>
-std::optional<Number> to_number(std::string_view digits) {
-  Number number{};
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
-  if (error != std::errc() || end != digits.end()) return std::nullopt;
-  return number;
-}
 
 size_t take_unit(Scanner& scanner) {
   size_t unit = 1;

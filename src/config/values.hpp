@@ -1,7 +1,9 @@
 // Sizes and CPU lists, as people type them and as messages show them.
 #pragma once
 
+#include <charconv>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +14,15 @@ namespace hugeslab::config {
 
 // Small enough that a size times kMaxCpus does not overflow.
 inline constexpr size_t kMaxSize = 16384 * GiB;
+
+// Nothing unless the whole text is a decimal number that fits.
+template <typename Number>
+std::optional<Number> to_number(std::string_view digits) {
+  Number number{};
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  if (error != std::errc() || end != digits.end()) return std::nullopt;
+  return number;
+}
 
 // "512MiB", "1.5G", "4096": 1 to kMaxSize bytes. Every unit is a power of 1024.
 // Throws Error without a place.

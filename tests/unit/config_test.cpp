@@ -168,6 +168,7 @@ TEST(File, NamesMistakesOfShape) {
   EXPECT_THAT(error_in("[daemon]\nsocket = 'here.sock'"), HasSubstr("f:2: socket must be an abs"));
   EXPECT_THAT(error_in("daemon.socket = '/" + std::string(107, 's') + "'"), HasSubstr("107 bytes"));
   EXPECT_THAT(error_in(std::string("\xFF\xFE[\0a\0", 6)), HasSubstr("UTF-16"));
+  EXPECT_THAT(error_in("# a\r[arena.a]\r"), HasSubstr("lone CR"));
   EXPECT_THAT(error_in("[arena.a]\nzzz = 1\naaa = 1"), StartsWith("f:2: "));
 }
 

@@ -1,0 +1,303 @@
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cli/commands.hpp"
+#include "cli/findings.hpp"
+#include "cli/host.hpp"
+#include "cli/json.hpp"
+#include "cli/launch.hpp"
+#include "cli/text.hpp"
+#include "daemon/machine.hpp"
+#include "lease/cgroup.hpp"
+#include "lease/client.hpp"
+#include "os/file.hpp"
+
+namespace hugeslab::cli {
+namespace {
+
+using config::Backing;
+using config::format_size;
+
+constexpr auto kQuestionPatience = std::chrono::seconds(3);
+
+size_t read_count(const std::string& path) {
+  return std::strtoull(os::read_file(path).value_or("").c_str(), nullptr, 10);
+}
+
+std::string pool_fix(unsigned node, size_t missing) {
+  const size_t total = daemon::read_pool(node).persistent() + missing;
+  if (daemon::nodes_with_memory().size() == 1) {
+    return fmt::format(
+        "Run `hugeadm --pool-pages-min 2MB:{0}`. To keep that, boot with "
+        "`hugepagesz=2M hugepages={0}`.",
+        total);
+  }
+  return fmt::format(
+      "Run `numactl --membind {0} hugeadm --obey-mempolicy --pool-pages-min 2MB:+{1}`. To keep "
+      "that, boot with `hugepagesz=2M hugepages={0}:{2}`.",
+      node, missing, total);
+}
+
+// A failure keeps a program from what the file promises it. A warning costs speed or a feature.
+class Doctor {
+ public:
+  explicit Doctor(const Options& options) {
+    examine_library();
+    examine_file(options);
+    examine_pools();
+    examine_thp();
+    examine_rseq();
+    examine_userfaultfd();
+    examine_cgroup();
+    examine_inspection();
+    if (uses(Backing::kReserved)) examine_daemon();
+    for (const auto& [node, pages] : demand_) examine_fit(node, pages);
+    for (const config::Arena& arena : file_.arenas) {
+      review_arena(arena, findings_);
+      examine_access(arena);
+    }
+  }
+
+  const Findings& findings() const { return findings_; }
+
+ private:
+  void add(Finding::Level level, const char* topic, std::string text, std::string fix = "") {
+    findings_.push_back({level, topic, std::move(text), std::move(fix)});
+  }
+
+  bool uses(Backing backing) const {
+    return std::ranges::count(file_.arenas, backing, &config::Arena::backing) > 0;
+  }
+
+  void examine_library() {
+    try {
+      library_ = find_library(false);
+      add(Finding::kOk, "library", library_);
+    } catch (const Error& error) {
+      add(Finding::kFailure, "library", error.what());
+    }
+  }
+
+  void examine_file(const Options& options) {
+    if (options.config.empty() && access(config::kDefaultPath, F_OK) != 0 && errno == ENOENT) {
+      add(Finding::kOk, "config",
+          fmt::format("no {}; programs get the embedded default", config::kDefaultPath));
+      return;
+    }
+    try {
+      config::Config file = config::load(config_path(options));
+      demand_ = pool_demand(file, topology_);
+      file_ = std::move(file);
+      add(Finding::kOk, "config",
+          fmt::format("{} has {}", file_.path, count_of(file_.arenas.size(), "arena")));
+    } catch (const Error& error) {
+      add(Finding::kFailure, "config", error.what());
+    }
+  }
+
+  void examine_pools() {
+    if (access(daemon::kPoolDir, F_OK) != 0) {
+      add(demand_.empty() ? Finding::kWarning : Finding::kFailure, "pool",
+          fmt::format("there is no {}, so only backing = \"thp\" works.", daemon::kPoolDir),
+          "Mount /sys, and use a kernel with CONFIG_HUGETLBFS and 2 MiB huge pages.");
+      demand_.clear();
+      return;
+    }
+    for (const unsigned node : daemon::nodes_with_memory()) {
+      const daemon::KernelPool pool = daemon::read_pool(node);
+      add(Finding::kOk, "pool",
+          fmt::format("node {} has {} of 2 MiB, {} free, and memory for {} more at most", node,
+                      count_of(pool.total, "huge page"), pool.free,
+                      obtainable_bytes(node) / kHugePage));
+    }
+  }
+
+  void examine_thp() {
+    const auto level = uses(Backing::kThp) ? Finding::kFailure : Finding::kWarning;
+    constexpr char kCost[] = "`thp` arenas, growth and the embedded default can't have them.";
+    const ThpMode thp = read_thp_mode();
+    if (thp.mode == "never") {
+      add(level, "thp", fmt::format("transparent huge pages are off: {}", kCost),
+          fmt::format("Run `echo madvise > {}`. To keep that, boot with "
+                      "`transparent_hugepage=madvise`.",
+                      thp.file));
+    } else if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1) {
+      add(level, "thp",
+          fmt::format("a parent process turned transparent huge pages off: {}", kCost),
+          "Start the program from one that does not call prctl(PR_SET_THP_DISABLE).");
+    } else {
+      add(Finding::kOk, "thp", fmt::format("transparent huge pages are in mode {}", thp.mode));
+    }
+  }
+
+  void examine_rseq() {
+    if (!has_rseq()) {
+      add(Finding::kWarning, "rseq",
+          "glibc has not registered rseq, so the slower portable front will serve.",
+          "Remove glibc.pthread.rseq=0 from GLIBC_TUNABLES. In a unit that filters system calls, "
+          "add `SystemCallFilter=rseq`.");
+    } else if (!has_rseq_fence()) {
+      add(Finding::kWarning, "rseq",
+          "membarrier has no rseq fence here, so the slower portable front will serve.",
+          "Use Linux 5.10 or later. In a unit that filters system calls, add "
+          "`SystemCallFilter=membarrier`.");
+    } else {
+      add(Finding::kOk, "rseq", "registered, with membarrier's fence");
+    }
+  }
+
+  // Where the file needs it, review_arena has the warning.
+  void examine_userfaultfd() {
+    const bool full = probe_userfaultfd() == Userfaultfd::kFull;
+    add(Finding::kOk, "userfaultfd",
+        fmt::format("user {} {} the full kind, which an exact fork of pool pages needs",
+                    this_user().name, full ? "has" : "lacks"));
+  }
+
+  // A reserved arena is charged to the daemon's cgroup, not to this one.
+  void examine_cgroup() {
+    const auto limit = lease::tightest_cgroup_limit();
+    if (!limit) return add(Finding::kOk, "cgroup", "no limit on huge pages");
+    size_t needed = 0;
+    for (const auto& [node, pages] : demand_) needed += pages.hugetlb * kHugePage;
+    const std::string text = fmt::format("{} allows {} and has {} left", limit->file,
+                                         format_size(limit->bytes), format_size(limit->room));
+    if (needed <= limit->room) return add(Finding::kOk, "cgroup", text);
+    add(Finding::kFailure, "cgroup",
+        fmt::format("{}; the hugetlb arenas need {}.", text, format_size(needed)),
+        fmt::format("Run `echo {} > {}`. In Kubernetes, raise the container's hugepages-2Mi.",
+                    limit->bytes - limit->room + needed, limit->file));
+  }
+
+  void examine_inspection() {
+    const size_t scope = read_count("/proc/sys/kernel/yama/ptrace_scope");
+    if (scope == 0 || (scope < 3 && geteuid() == 0)) return;
+    add(Finding::kWarning, "permissions",
+        fmt::format("kernel.yama.ptrace_scope is {}, which keeps `hugeslab status PID` out.",
+                    scope),
+        scope < 3 ? "Run status and metrics as root, or with `AmbientCapabilities=CAP_SYS_PTRACE`."
+                  : "Set kernel.yama.ptrace_scope=2 in /etc/sysctl.d, and reboot.");
+  }
+
+  void examine_daemon() {
+    lease::Status status;
+    try {
+      status = lease::query(file_.socket, kQuestionPatience);
+    } catch (const Error& error) {
+      daemon_is_absent_ = error.code() == ENOENT || error.code() == ECONNREFUSED;
+      return add(Finding::kFailure, "daemon", error.what());
+    }
+    add(Finding::kOk, "daemon", fmt::format("process {} answers at {}", status.pid, file_.socket));
+    for (const config::Arena& arena : file_.arenas) {
+      if (arena.backing == Backing::kReserved) examine_served(arena, status);
+    }
+  }
+
+  void examine_served(const config::Arena& arena, const lease::Status& status) {
+    const auto served = std::ranges::find(status.arenas, arena.name, &lease::ArenaStatus::name);
+    if (served == status.arenas.end() || served->plan != config::plan(arena, topology_) ||
+        served->instances.size() < arena.instances) {
+      return add(Finding::kFailure, "daemon",
+                 fmt::format("{}: the daemon does not serve arena {:?} as it is written here.",
+                             arena.where, arena.name),
+                 fmt::format("It reads {}. Make that match, and run `systemctl reload hugeslabd`.",
+                             printable(status.config_path)));
+    }
+    for (const lease::InstanceStatus& instance : served->instances) {
+      if (instance.state == "failed") return add(Finding::kFailure, "daemon", instance.problem);
+    }
+    const auto in_state = [&](const char* state) {
+      return std::ranges::count(served->instances, state, &lease::InstanceStatus::state);
+    };
+    add(Finding::kOk, "daemon",
+        fmt::format("arena {:?}: {} ready, {} filling, {} leased", arena.name, in_state("ready"),
+                    in_state("filling"), in_state("leased")));
+  }
+
+  void examine_fit(unsigned node, const NodeDemand& pages) {
+    // A daemon that runs has its pages. One that is yet to start takes the free ones first.
+    const size_t needed = (daemon_is_absent_ ? pages.reserved : 0) + pages.hugetlb;
+    if (needed == 0) return;
+    const daemon::KernelPool pool = daemon::read_pool();
+    const size_t free = std::min(daemon::read_pool(node).free, pool.free - pool.reserved);
+    const size_t missing = needed - std::min(needed, free);
+    const size_t obtainable = obtainable_bytes(node) / kHugePage;
+    const size_t overcommit = read_count(std::string(daemon::kPoolDir) + "nr_overcommit_hugepages");
+    const std::string text = fmt::format("the file needs {} on node {}, which has {} free",
+                                         count_of(needed, "huge page"), node, free);
+    if (missing > obtainable) {
+      add(Finding::kFailure, "fit", fmt::format("{} and memory for {} more.", text, obtainable),
+          fmt::format("Take {} off the arenas (size, per_core or instances), or free as much.",
+                      format_size((missing - obtainable) * kHugePage)));
+    } else if (missing == 0) {
+      add(Finding::kOk, "fit", text);
+    } else if (pages.hugetlb == 0) {
+      add(Finding::kOk, "fit", text + "; the daemon will ask the kernel for the rest");
+    } else if (missing + pool.surplus <= overcommit) {
+      add(Finding::kOk, "fit", text + "; the pool may overcommit for the rest");
+    } else {
+      add(Finding::kFailure, "fit", text + ". Nobody raises the pool for backing = \"hugetlb\".",
+          pool_fix(node, missing));
+    }
+  }
+
+  void examine_access(const config::Arena& arena) {
+    for (const std::string& name : arena.users) {
+      const auto user = find_user(name);
+      if (!user) continue;
+      const auto try_path = [&](const std::string& path, int mode, const char* verb) {
+        if (access(path.c_str(), F_OK) != 0) return true;  // reported already
+        const auto allowed = probe_as(*user, [&] { return access(path.c_str(), mode) == 0; });
+        if (allowed == false) {
+          add(Finding::kFailure, "permissions",
+              fmt::format("user {} of arena {:?} can't {} {}.", user->name, arena.name, verb, path),
+              fmt::format("Run `chmod a+{} {}`, and `chmod a+x` on each directory above it.",
+                          mode == R_OK ? 'r' : 'w', shell_word(path)));
+        }
+        return allowed == true;
+      };
+      bool fine = try_path(file_.path, R_OK, "read");
+      fine &= try_path(library_, R_OK, "read");
+      if (arena.backing == Backing::kReserved) fine &= try_path(file_.socket, W_OK, "connect to");
+      if (fine) {
+        add(Finding::kOk, "permissions",
+            fmt::format("user {} can reach the files of arena {:?}", user->name, arena.name));
+      }
+    }
+  }
+
+  const os::Topology topology_ = daemon::discover_topology();
+  std::string library_;
+  config::Config file_;  // without arenas if there is no valid one
+  Demand demand_;
+  bool daemon_is_absent_ = false;
+  Findings findings_;
+};
+
+std::string describe(const Findings& findings) {
+  const std::string marks[] = {paint("ok  ", Colour::kGreen), paint("warn", Colour::kYellow),
+                               paint("FAIL", Colour::kRed)};
+  std::string text;
+  for (const Finding& finding : findings) {
+    text += fmt::format("{}  {:<11}  {}\n", marks[finding.level], finding.topic, finding.text);
+    if (!finding.fix.empty()) text += fmt::format("{:>17}  {}\n", "fix:", finding.fix);
+  }
+  const auto count = [&](Finding::Level level, const char* noun) {
+    return count_of(std::ranges::count(findings, level, &Finding::level), noun);
+  };
+  return fmt::format("{}\n{}, {}\n", text, count(Finding::kFailure, "failure"),
+                     count(Finding::kWarning, "warning"));
+}
+
+}  // namespace
+
+int doctor(const Options& options) {
+  const Findings findings = Doctor(options).findings();
+  print(options.json ? to_json(findings) : describe(findings));
+  return std::ranges::count(findings, Finding::kFailure, &Finding::level) > 0 ? kExitFailure : 0;
+}
+
+}  // namespace hugeslab::cli

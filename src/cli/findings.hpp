@@ -1,0 +1,38 @@
+// What `check` and `doctor` have to say.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "config/plan.hpp"
+
+namespace hugeslab::cli {
+
+struct Finding {
+  enum Level { kOk, kWarning, kFailure };
+
+  Level level;
+  std::string topic;
+  std::string text;
+  std::string fix = {};  // empty if all is well, or if the text has it
+};
+
+using Findings = std::vector<Finding>;
+
+// What is valid TOML but will disappoint: accounts that don't exist, a size that lacks its unit,
+// an exact fork without the privilege for it.
+void review_arena(const config::Arena& arena, Findings& findings);
+
+// Pages that a file takes from the kernel's pool, by node. A `hugetlb` arena counts once.
+struct NodeDemand {
+  size_t reserved = 0;
+  size_t hugetlb = 0;
+};
+using Demand = std::map<unsigned, NodeDemand>;
+Demand pool_demand(const config::Config& file, const os::Topology& topology);
+
+// How to let a user have full userfaultfd.
+std::string userfaultfd_fix(const std::string& user);
+
+}  // namespace hugeslab::cli

@@ -1,0 +1,46 @@
+// What this host offers, found by trying it.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace hugeslab::cli {
+
+struct Account {
+  std::string name;
+  unsigned uid = 0;
+  unsigned gid = 0;
+};
+
+// By name or by decimal id. An id needs no entry in the user database.
+std::optional<Account> find_user(const std::string& name_or_id);
+bool group_exists(const std::string& name_or_id);
+Account this_user();
+
+// Runs `probe` in a child that has become `user`, and gives its answer. Nothing if this process
+// may not become that user.
+std::optional<bool> probe_as(const Account& user, const std::function<bool()>& probe);
+
+enum class Userfaultfd { kFull, kDenied, kUnsupported };
+
+// Whether this process may write-protect huge pages, against the kernel's own writes too.
+Userfaultfd probe_userfaultfd();
+
+inline constexpr char kThpSwitch[] = "/sys/kernel/mm/transparent_hugepage/enabled";
+
+// "always", "madvise" or "never", and the file that decides it.
+struct ThpMode {
+  std::string mode;
+  std::string file;
+};
+ThpMode read_thp_mode();
+
+bool has_rseq();
+bool has_rseq_fence();
+
+// What the kernel could turn into huge pages at best: the node's free memory and page cache.
+size_t obtainable_bytes(unsigned node);
+
+}  // namespace hugeslab::cli

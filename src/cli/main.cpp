@@ -1,0 +1,141 @@
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.hpp"
+#include "cli/text.hpp"
+#include "os/error.hpp"
+
+namespace hugeslab::cli {
+namespace {
+
+struct Command {
+  CLI::App* app;
+  int (*perform)(const Options&);
+};
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "hugeslab " HUGESLAB_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer(R"(Examples:
+  hugeslab doctor                      is this host ready?
+  hugeslab run -- redis-server         try it: no daemon, no file, no root
+  hugeslab status $(pidof redis-server)
+  hugeslab size -- ./load-test.sh      how large an arena does it need?
+
+See `hugeslab COMMAND --help`, hugeslab(1) and hugeslab.toml(5).)");
+    add_run();
+    add_check();
+    add_doctor();
+  }
+
+  int perform(int argc, char** argv) {
+    // CLI11 sees the program's name only: it would take apart arguments such as "[a,b]".
+    const int program = find_program_word(argc, argv);
+    try {
+      app_.parse(std::min(argc, program + 1), argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kExitUsage;
+    }
+    options_.command.assign(argv + program, argv + argc);
+    for (const auto& [app, perform] : commands_) {
+      if (!app->parsed()) continue;
+      try {
+        return perform(options_);
+      } catch (const std::exception& error) {
+        remark(error.what());
+        return perform == run ? kExitNotLaunched : kExitFailure;
+      }
+    }
+    std::cerr << app_.help();
+    return kExitUsage;
+  }
+
+ private:
+  // The first word that is not an option or its value, with or without "--"; argc if none.
+  int find_program_word(int argc, char** argv) const {
+    const auto named = app_.get_subcommands(
+        [&](const CLI::App* command) { return argc > 1 && command->get_name() == argv[1]; });
+    if (named.empty() || named[0]->get_option_no_throw("PROGRAM") == nullptr) return argc;
+    int at = 2;
+    while (at < argc && argv[at][0] == '-') {
+      const std::string word = argv[at++];
+      if (word == "--") break;
+      const CLI::Option* option = named[0]->get_option_no_throw(word);
+      if (option != nullptr && option->get_items_expected() > 0) ++at;
+    }
+    return std::min(at, argc);
+  }
+
+  CLI::App& add(const char* name, int (*perform)(const Options&), const char* summary,
+                const std::string& examples) {
+    commands_.push_back({app_.add_subcommand(name, summary), perform});
+    return *commands_.back().app->footer("Examples:" + examples);
+  }
+
+  void add_config(CLI::App& command, const std::string& otherwise = config::kDefaultPath) {
+    command.add_option("-c,--config", options_.config, "The TOML file; default: " + otherwise)
+        ->envname("HUGESLAB_CONFIG")
+        ->type_name("FILE");
+  }
+
+  void add_json(CLI::App& command) {
+    command.add_flag("--json", options_.json, "Print one JSON object");
+  }
+
+  void add_program(CLI::App& command) {
+    command.add_option("PROGRAM", options_.command, "The program and its arguments")
+        ->required()
+        ->type_name("");
+  }
+
+  void add_run() {
+    CLI::App& command = add("run", run, "Run a program on hugeslab", R"(
+  hugeslab run -- redis-server --port 7000
+  hugeslab run --size 2G -- ./server
+  hugeslab run --config orders.toml -- ./server
+  hugeslab run --checked -- ./tests)");
+    add_config(command, std::string(config::kDefaultPath) + " with --arena, otherwise none");
+    command.add_option("-a,--arena", options_.arena, "The arena; default: the file's only one")
+        ->envname("HUGESLAB_ARENA")
+        ->type_name("NAME");
+    const auto set_size = [this](const std::string& text) {
+      try {
+        options_.size = config::parse_size(text);
+      } catch (const Error& error) {
+        throw CLI::ValidationError("--size", error.what());
+      }
+    };
+    command
+        .add_option_function<std::string>("-s,--size", set_size,
+                                          "The arena's size, such as 512M; not for a reserved one")
+        ->envname("HUGESLAB_SIZE")
+        ->type_name("BYTES");
+    command.add_flag("--checked", options_.checked, "Abort on heap misuse, with a diagnosis");
+    add_program(command);
+  }
+
+  void add_check() {
+    add_config(add("check", check, "Validate a file, and print the pages that it needs", R"(
+  hugeslab check --config orders.toml
+  HWLOC_XMLFILE=server.xml hugeslab check    for the machine that lstopo saved)"));
+  }
+
+  void add_doctor() {
+    CLI::App& command = add("doctor", doctor, "Examine this host, and say how to fix it", R"(
+  sudo hugeslab doctor
+  hugeslab doctor --config orders.toml && systemctl start orders)");
+    add_config(command);
+    add_json(command);
+  }
+
+  CLI::App app_{"Runs programs on the hugeslab allocator, and looks inside them.", "hugeslab"};
+  std::vector<Command> commands_;
+  Options options_;
+};
+
+}  // namespace
+}  // namespace hugeslab::cli
+
+// NOLINTNEXTLINE(bugprone-exception-escape): CLI11 throws only if the options above clash.
+int main(int argc, char** argv) { return hugeslab::cli::CommandLine().perform(argc, argv); }

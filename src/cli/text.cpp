@@ -1,0 +1,79 @@
+#include "cli/text.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdio>
+#include <cstdlib>
+
+#include "os/error.hpp"
+
+namespace hugeslab::cli {
+
+std::string paint(std::string_view text, Colour colour) {
+  static const bool wanted = [] {
+    const char* no_colour = std::getenv("NO_COLOR");
+    const char* terminal = std::getenv("TERM");
+    return isatty(STDOUT_FILENO) != 0 && (no_colour == nullptr || *no_colour == '\0') &&
+           terminal != nullptr && std::string_view(terminal) != "dumb";
+  }();
+  if (!wanted) return std::string(text);
+  return fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(colour), text);
+}
+
+std::string printable(std::string_view text) {
+  const std::string quoted = fmt::format("{:?}", text);
+  std::string result;
+  for (size_t at = 1; at + 1 < quoted.size(); ++at) {
+    if (quoted[at] == '\\' && quoted[++at] != '"') result += '\\';
+    result += quoted[at];
+  }
+  return result;
+}
+
+std::string shell_word(std::string_view text) {
+  const auto plain = [](unsigned char c) { return std::isalnum(c) || std::strchr("/._-", c); };
+  if (std::ranges::all_of(text, plain)) return std::string(text);
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? R"('\'')" : std::string(1, c);
+  return word + "'";
+}
+
+std::string count_of(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+void remark(std::string_view text) {
+  std::fputs(fmt::format("hugeslab: {}\n", text).c_str(), stderr);
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw_errno("can't write to standard output");
+  }
+}
+
+Table::Table(std::string alignment, std::vector<std::string> heading)
+    : alignment_(std::move(alignment)), rows_{std::move(heading)} {}
+
+std::string Table::text(size_t indent) const {
+  std::vector<size_t> widths(alignment_.size());
+  for (const auto& row : rows_) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const auto& row : rows_) {
+    std::string line(indent, ' ');
+    for (size_t i = 0; i < row.size(); ++i) {
+      line += alignment_[i] == 'l' ? fmt::format("{:<{}}  ", row[i], widths[i])
+                                   : fmt::format("{:>{}}  ", row[i], widths[i]);
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    text += (text.empty() ? paint(line, Colour::kBold) : line) + '\n';
+  }
+  return text;
+}
+
+}  // namespace hugeslab::cli
