@@ -23,6 +23,9 @@ subdir('src/api')
 subdir('src/daemon')
 subdir('src/cli')
 
+subdir('config')
+subdir('man')
+
 if get_option('bench')
   subdir('bench')
 endif

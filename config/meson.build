@@ -1,0 +1,2 @@
+install_data('container.toml', 'hugeslab.toml', 'prefork.toml', 'unprivileged.toml',
+  install_dir: get_option('datadir') / 'doc/hugeslab/examples')

@@ -1,0 +1,88 @@
+hugeslab.toml(5)
+
+# NAME
+
+hugeslab.toml - arenas of the hugeslab allocator
+
+# SYNOPSIS
+
+_/etc/hugeslab/hugeslab.toml_
+
+# DESCRIPTION
+
+This TOML file describes the arenas of a host. *hugeslabd*, the library and
+*hugeslab*(1) all read it. It is UTF-8 text of at most 64 KiB, in lines of at
+most 1 KiB. An unknown key is an error.
+
+A process picks its file with *HUGESLAB_CONFIG* and its arena with
+*HUGESLAB_ARENA*. A named file with one arena needs no arena name. With neither,
+no file is read, and the embedded default serves: 64 MiB of transparent huge
+pages, growing as needed.
+
+# [daemon]
+
+*socket* = _path_
+	Where the daemon listens: an absolute path of at most 107 bytes. Default:
+	_/run/hugeslab/hugeslab.sock_.
+
+# [arena.NAME]
+
+_NAME_ is 1 to 63 ASCII letters, digits, underscores, hyphens or dots. An arena
+needs either *size* or *per_core*. Of a choice of words, the first is the
+default.
+
+*size* = _size_
+	The total, spread over the nodes in proportion to their share of *cores*.
+	Write "512MiB", "512M", "1.5G" or a number of bytes; every unit is a power
+	of 1024. It includes the metadata, and is rounded up to whole 2 MiB pages on
+	each node.
+
+*per_core* = _size_
+	So much for each of *cores*, on its node.
+
+*cores* = _list_
+	A CPU list such as "2-5,8", or an array such as [2, 3]. It decides where
+	memory is placed, and pins no thread. Default: every online CPU.
+
+*backing* = "reserved" | "hugetlb" | "thp"
+	Pages that the daemon filled ahead of time; pages from the kernel's pool,
+	without a daemon; or transparent huge pages.
+
+*instances* = _number_
+	Copies of a reserved arena that the daemon keeps ready, 1 (the default) to
+	1024. One process holds one; 2 gives a restart a warm spare.
+
+*users* = [_name_, ...], *groups* = [_name_, ...]
+	Who may lease a reserved arena, by name or id. Default: root and the
+	daemon's user. Once either is set, only those listed may, root included.
+
+*if_unavailable* = "refuse" | "thp"
+	If the pages can't be had, end the process with the cause and the fix, or
+	log that once and run on transparent huge pages.
+
+*when_full* = "grow" | "fail"
+	Map transparent huge pages, or return NULL with ENOMEM.
+
+*children* = "private" | "lease"
+	Children take no huge pages, or each forked or exec'd child takes an
+	instance, as a pre-fork server needs.
+
+*threaded_fork* = "exact" | "copy"
+	How a process with several threads forks, unless its backing is "thp".
+	"exact" needs full userfaultfd: root, or access to _/dev/userfaultfd_.
+	"copy" needs no privilege, but is only for children that exec, or whose
+	parent's other threads are idle.
+
+# EXAMPLE
+
+```
+[arena.orders]
+cores = "2-5"
+per_core = "256MiB"
+instances = 2
+users = ["orders"]
+```
+
+# SEE ALSO
+
+*hugeslab*(1), *hugeslabd*(8), *hugeadm*(8)
