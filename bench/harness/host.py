@@ -39,7 +39,12 @@ def unwind_on_signals() -> None:
         sys.exit(128 + number)
 
     for number in STOP_SIGNALS:
-        signal.signal(number, stop)
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, stop)
+
+
+def die_with_parent(number: int) -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, number)
 
 
 @contextmanager
@@ -47,11 +52,10 @@ def spawn(
     command: Command, environment: Environment, cpu: int | None = None, **options: Any
 ) -> Iterator["subprocess.Popen[str]"]:
     """A child that sees no settings but the given ones, and outlives neither the block nor us."""
-    prctl = ctypes.CDLL(None).prctl
 
     def prepare() -> None:
-        prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        die_with_parent(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if cpu is not None:
             os.sched_setaffinity(0, {cpu})
 

@@ -29,6 +29,9 @@ PROGRAMS = [
 PIPELINE = 32
 IN_FLIGHT = 2
 
+# Not FLUSHALL, which also tells jemalloc to purge.
+DELETE_ALL = b"for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('DEL', key) end return 1"
+
 
 def version_command(load: str) -> Command:
     return [sys.executable if load == "python-json" else "redis-server", "--version"]
@@ -52,7 +55,7 @@ def run_program(build: Build, load: str, allocator: Allocator, seconds: float) -
             try:
                 if prewarm:
                     _send(connection, batches)
-                    _send(connection, [_encode(b"FLUSHALL", b"SYNC") * PIPELINE])
+                    _send(connection, [_encode(b"EVAL", DELETE_ALL, b"0") * PIPELINE])
                 faults = _faults(pid)
                 sample = _send(connection, batches)
             finally:
