@@ -3,6 +3,7 @@
 #include <hwloc.h>
 #include <numa.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <string>
@@ -18,6 +19,13 @@ unsigned node_of(hwloc_obj_t object) {
   while (object->memory_arity == 0) object = object->parent;
   while (object->type != HWLOC_OBJ_NUMANODE) object = object->memory_first_child;
   return object->os_index;
+}
+
+// Empty on a kernel without NUMA, whose only node is the whole machine.
+std::string node_dir(unsigned node) {
+  const std::string nodes = "/sys/devices/system/node";
+  if (node == 0 && access(nodes.c_str(), F_OK) != 0) return "";
+  return nodes + "/node" + std::to_string(node);
 }
 
 KernelPool read_pool_at(const std::string& dir) {
@@ -59,9 +67,21 @@ os::Topology discover_topology() {
 KernelPool read_pool() { return read_pool_at(kPoolDir); }
 
 KernelPool read_pool(unsigned node) {
-  if (node == 0 && access("/sys/devices/system/node", F_OK) != 0) return read_pool();  // no NUMA
-  return read_pool_at("/sys/devices/system/node/node" + std::to_string(node) +
-                      "/hugepages/hugepages-2048kB/");
+  const std::string dir = node_dir(node);
+  return dir.empty() ? read_pool() : read_pool_at(dir + "/hugepages/hugepages-2048kB/");
+}
+
+size_t spare_memory(unsigned node) {
+  const std::string dir = node_dir(node);
+  const std::string text = os::read_file((dir.empty() ? "/proc" : dir) + "/meminfo").value_or("");
+  const auto bytes = [&](const char* label) -> size_t {
+    const size_t at = text.find(label);
+    if (at == std::string::npos) return 0;
+    return std::strtoull(&text[at + std::strlen(label)], nullptr, 10) * KiB;
+  };
+  const size_t spare = bytes("MemFree:") + bytes("Active(file):") + bytes("Inactive(file):") +
+                       bytes("SReclaimable:");
+  return spare - std::min({spare, bytes("MemTotal:") / 16, 256 * MiB});
 }
 
 std::vector<unsigned> nodes_with_memory() {

@@ -28,6 +28,10 @@ inline constexpr char kPoolDir[] = "/sys/kernel/mm/hugepages/hugepages-2048kB/";
 KernelPool read_pool();
 KernelPool read_pool(unsigned node);
 
+// Bytes that could become huge pages without starving the node: free memory and caches, less a
+// margin.
+size_t spare_memory(unsigned node);
+
 // Ascending.
 std::vector<unsigned> nodes_with_memory();
 

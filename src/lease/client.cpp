@@ -26,7 +26,7 @@ class Call {
   Call(const std::string& path, milliseconds patience)
       : daemon_("hugeslabd at " + path),
         patience_(patience),
-        socket_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
+        socket_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
     if (!socket_) throw_errno("can't make a socket to reach " + daemon_);
     connect_to(socket_address(path));
   }
@@ -45,18 +45,22 @@ class Call {
   }
 
  private:
+  // Sleeping in connect keeps our place in the queue, should others flood the backlog.
   void connect_to(const sockaddr_un& address) {
+    const auto* generic = reinterpret_cast<const sockaddr*>(&address);
     restart_clock();
-    while (connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address)) {
-      const int code = errno;
-      if (code != EAGAIN) {
-        const char* fix = code == ENOENT || code == ECONNREFUSED
-                              ? "Start the daemon (systemctl start hugeslabd), or correct `socket`."
-                              : "Give this process access to the socket and its directory.";
-        throw Error("can't reach " + daemon_ + ": " + std::strerror(code) + ". " + fix, code);
-      }
-      poll(nullptr, 0, std::min(time_left(), 10));  // its backlog is full
-    }
+    do {
+      const int left = time_left();
+      const timeval timeout = {left / 1000, left % 1000 * 1000L};
+      setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+      if (connect(socket_.get(), generic, sizeof address) == 0) return;
+    } while (errno == EAGAIN || errno == EINTR);
+
+    const int code = errno;
+    const char* fix = code == ENOENT || code == ECONNREFUSED
+                          ? "Start the daemon (systemctl start hugeslabd), or correct `socket`."
+                          : "Give this process access to the socket and its directory.";
+    throw Error("can't reach " + daemon_ + ": " + std::strerror(code) + ". " + fix, code);
   }
 
   // False at the end of the stream.
@@ -138,5 +142,7 @@ Instance acquire(const std::string& socket, const std::string& arena, millisecon
 Status query(const std::string& socket, milliseconds patience) {
   return read_report(ask(socket, {"status"}, "report", patience).message);
 }
+
+void reload(const std::string& socket) { ask(socket, {"reload"}, "reloaded", kPatience); }
 
 }  // namespace hugeslab::lease

@@ -20,4 +20,7 @@ Instance acquire(const std::string& socket, const std::string& arena,
 // The daemon's arenas, their instances and who leased them. Throws Error as above.
 Status query(const std::string& socket, std::chrono::milliseconds patience = kPatience);
 
+// Has the daemon read its file again, and returns once that is in force. Throws Error as above.
+void reload(const std::string& socket);
+
 }  // namespace hugeslab::lease

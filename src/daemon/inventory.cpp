@@ -1,0 +1,314 @@
+#include "daemon/inventory.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
+
+#include <algorithm>
+
+#include "daemon/log.hpp"
+
+namespace hugeslab::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr char kRecord[] = "instances";
+constexpr ptrdiff_t kParallelRefills = 4;  // per arena, so that no arena waits for another
+constexpr auto kPauseAfterFailure = 5s;
+constexpr size_t kHoldersNamed = 8;
+
+std::string path_of(const os::Fd& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
+
+std::string describe(const config::Plan& plan) {
+  std::vector<std::string> parts;
+  for (const auto& [node, pages] : plan) {
+    parts.push_back(fmt::format("{} on node {}", config::format_size(pages * kHugePage), node));
+  }
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+std::string holder(const lease::InstanceStatus& facts) {
+  return fmt::format("pid {} (user {})", facts.pid, facts.user);
+}
+
+}  // namespace
+
+Inventory::Inventory(Loop& loop, Supervisor& supervisor, const Records& records, Pool& pool,
+                     Loop::Callback on_change)
+    : loop_(loop),
+      supervisor_(supervisor),
+      records_(records),
+      pool_(pool),
+      on_change_(std::move(on_change)),
+      wakeup_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+      on_wakeup_(loop.on_readable(wakeup_.get(),
+                                  [this] {
+                                    eventfd_t count = 0;
+                                    eventfd_read(wakeup_.get(), &count);
+                                    on_change_();
+                                  })),
+      probe_soon_(loop.timer(on_change_)) {
+  adopt();
+}
+
+Inventory::~Inventory() {
+  for (Slot& slot : slots_) {
+    if (slot.refill) slot.refill->cancel();
+  }
+  // Files in unread messages would keep their pages, and nobody will hand them to the next start.
+  if (supervisor_.is_listening()) return;
+  for (Slot& slot : slots_) {
+    if (slot.state == State::kReady) slot.state = State::kSpent;
+  }
+  if (!try_to_save()) return;
+  for (Slot& slot : slots_) {
+    if (slot.state == State::kSpent) punch_out(slot.file);
+  }
+}
+
+void Inventory::adopt() {
+  std::map<uint64_t, os::Fd> files = supervisor_.take_files();
+  for (const auto& arena : lease::read_report(records_.load(kRecord)).arenas) {
+    for (const lease::InstanceStatus& facts : arena.instances) {
+      auto stored = files.extract(facts.inode);
+      if (!stored) continue;
+      // Whatever is not known to be untouched counts as leased, until its lock says otherwise.
+      const bool ready = facts.state == "ready";
+      Slot& slot = slots_.emplace_back(Slot{arena.name, ready ? State::kReady : State::kLeased,
+                                            facts, std::move(stored.mapped())});
+      if (!ready) watch_lease(slot);
+      log(LOG_INFO, "arena \"{}\": adopted an instance, {}", arena.name,
+          ready ? "ready" : fmt::format("leased to {}", holder(facts)));
+    }
+  }
+  // These are left to whoever may be using them; the kernel frees the pages after that.
+  for (const auto& [inode, file] : files) supervisor_.forget(file);
+}
+
+void Inventory::update(const Catalog& catalog) {
+  for (Slot& slot : slots_) {
+    if (slot.state == State::kLeased) probe(slot);
+    if (slot.state == State::kFilling && slot.refill->done()) collect(slot);
+  }
+
+  std::map<std::string, unsigned> slots_of;
+  for (const Slot& slot : slots_) ++slots_of[slot.arena];
+  for (const auto& [arena, plan, access] : catalog.offers) {
+    for (unsigned n = slots_of[arena.name]; n < arena.instances; ++n)
+      slots_.push_back({arena.name});
+  }
+
+  slots_.sort([](const Slot& a, const Slot& b) { return a.state < b.state; });
+  std::map<std::string, unsigned> kept;
+  std::map<std::string, ptrdiff_t> refills;
+  for (auto slot = slots_.begin(); slot != slots_.end();) {
+    const Offer* offer = catalog.find(slot->arena);
+    if (offer != nullptr && ++kept[slot->arena] > offer->arena.instances) offer = nullptr;
+    steer(*slot, offer);
+    if (slot->state == State::kSpent && offer == nullptr && !slot->file) {
+      slot = slots_.erase(slot);
+      continue;
+    }
+    if (slot->state == State::kSpent && refills[slot->arena] < kParallelRefills) {
+      start_refill(*slot, offer);
+    }
+    if (slot->state == State::kFilling) ++refills[slot->arena];
+    ++slot;
+  }
+  trim_pool();
+}
+
+void Inventory::probe_leases() {
+  for (Slot& slot : slots_) {
+    if (slot.state != State::kLeased) continue;
+    probe(slot);
+    if (slot.state == State::kSpent) probe_soon_->ring_within(0s);
+  }
+}
+
+// The client's mapping holds a shared lock, for exactly as long as it exists.
+void Inventory::probe(Slot& slot) {
+  if (flock(slot.file.get(), LOCK_EX | LOCK_NB) != 0) return;
+  log(LOG_INFO, "arena \"{}\": the lease of {} has ended", slot.arena, holder(slot.facts));
+  slot.closes.reset();
+  slot.routine = true;
+  slot.state = State::kSpent;
+}
+
+void Inventory::collect(Slot& slot) {
+  try {
+    slot.file = std::exchange(slot.refill, nullptr)->take_file();
+  } catch (const Error& error) {
+    return fail(slot, error);
+  }
+  slot.state = slot.file ? State::kReady : State::kSpent;
+  if (!slot.file) return;
+  slot.facts.inode = inode_of(slot.file);
+  slot.facts.filled_pages = config::total_pages(slot.facts.plan);
+  try_to_save();  // without the record, a restart merely fills another
+  supervisor_.store(slot.file);
+  log(LOG_INFO, "arena \"{}\": an instance is ready after {} ms: {}", slot.arena,
+      (Clock::now() - slot.since) / 1ms, describe(slot.facts.plan));
+}
+
+// Marks as spent what the offer, if there is one, has no use for. A lease always runs its course.
+void Inventory::steer(Slot& slot, const Offer* offer) {
+  const bool fits = offer != nullptr && slot.facts.plan == offer->plan;
+  if (!fits) slot.routine = false;
+  if (slot.state == State::kFilling && !fits) slot.refill->cancel();
+  if (slot.state == State::kReady && !fits) slot.state = State::kSpent;
+  if (slot.state == State::kFailed && (!fits || Clock::now() > slot.since + kPauseAfterFailure)) {
+    slot.state = State::kSpent;
+  }
+}
+
+void Inventory::start_refill(Slot& slot, const Offer* offer) {
+  slot.facts = {.state = "", .plan = offer != nullptr ? offer->plan : config::Plan()};
+  slot.since = Clock::now();
+  if (slot.file) supervisor_.forget(slot.file);
+  try {
+    if (slot.file) save();  // no record may call a file ready while it is being emptied
+    slot.refill = std::make_unique<Refill>(
+        pool_, std::move(slot.file), offer != nullptr ? offer->arena : config::Arena(),
+        slot.facts.plan, [this] { eventfd_write(wakeup_.get(), 1); });
+    slot.state = State::kFilling;
+  } catch (const std::exception& error) {
+    fail(slot, Error(fmt::format("arena \"{}\" can't be filled: {}", slot.arena, error.what())));
+  }
+}
+
+void Inventory::fail(Slot& slot, const Error& error) {
+  slot.state = State::kFailed;
+  slot.since = Clock::now();
+  slot.facts.problem = error.what();
+  if (!failure_) failure_ = error;
+}
+
+void Inventory::trim_pool() {
+  if (trimming_.valid() && trimming_.wait_for(0s) != std::future_status::ready) return;
+  if (std::ranges::any_of(slots_, &Slot::is_busy)) return;
+  PagesByNode held;
+  for (const Slot& slot : slots_) {
+    if (!slot.file) continue;
+    for (const auto& [node, pages] : slot.facts.plan) held[node] += pages;
+  }
+  const PagesByNode unneeded = pool_.unneeded(held);
+  if (unneeded.empty()) return;
+  // If this fails, the next update tries again, and the daemon's exit reports what is left.
+  trimming_ = std::async([this, unneeded] { pool_.give_back(unneeded); });
+}
+
+std::optional<lease::Instance> Inventory::lease(const Offer& offer, const Peer& peer) {
+  const auto slot = std::ranges::find_if(slots_, [&](const Slot& each) {
+    return each.arena == offer.arena.name && each.state == State::kReady;
+  });
+  if (slot == slots_.end()) return std::nullopt;
+
+  // A description of its own, so that its lock goes when the client's last mapping does.
+  os::Fd file(open(path_of(slot->file).c_str(), O_RDWR | O_CLOEXEC));
+  if (!file || flock(file.get(), LOCK_SH | LOCK_NB) != 0) {
+    throw_errno(fmt::format("hugeslabd can't reopen arena \"{}\" through /proc", slot->arena));
+  }
+  slot->state = State::kLeased;
+  slot->facts.pid = peer.pid;
+  slot->facts.uid = peer.uid;
+  slot->facts.user = peer.user();
+  save();
+  watch_lease(*slot);
+  log(LOG_NOTICE, "arena \"{}\": leased to {}: {}", slot->arena, holder(slot->facts),
+      describe(slot->facts.plan));
+  return lease::Instance{std::move(file), slot->facts.plan};
+}
+
+// Only a hint, since every update probes anyway. The kernel reports a close just before it drops
+// the lock, hence the delay.
+void Inventory::watch_lease(Slot& slot) {
+  try {
+    slot.closes = loop_.on_close(path_of(slot.file), [this] { probe_soon_->ring_within(2ms); });
+  } catch (const Error& error) {
+    log(LOG_WARNING, "{}. Refills may start a second late; raise fs.inotify's limits.",
+        error.what());
+  }
+}
+
+std::optional<Error> Inventory::why_none(const Offer& offer) const {
+  std::vector<std::string> holders;
+  std::optional<Error> failure;
+  for (const Slot& slot : slots_) {
+    if (slot.arena != offer.arena.name) continue;
+    if (slot.state == State::kFailed) {
+      failure = Error(slot.facts.problem, ENOMEM);
+    } else if (slot.state != State::kLeased) {
+      return std::nullopt;
+    } else if (holders.size() <= kHoldersNamed) {
+      holders.push_back(holders.size() < kHoldersNamed ? holder(slot.facts) : "others");
+    }
+  }
+  if (failure) return failure;
+  return Error(fmt::format("{}: arena \"{}\" has no free instance: instances = {}, leased to {}. "
+                           "Stop a client, or raise instances and run systemctl reload hugeslabd.",
+                           offer.arena.where, offer.arena.name, offer.arena.instances,
+                           fmt::join(holders, ", ")),
+               EBUSY);
+}
+
+bool Inventory::is_stocking() const {
+  return std::ranges::any_of(slots_,
+                             [](const Slot& slot) { return slot.is_busy() && !slot.routine; });
+}
+
+lease::Status Inventory::status(const Catalog& catalog) const {
+  lease::Status status = {getpid(), catalog.path};
+  for (const Offer& offer : catalog.offers) status.arenas.push_back({offer.arena.name, offer.plan});
+  add_instances(status);
+  return status;
+}
+
+void Inventory::add_instances(lease::Status& status) const {
+  constexpr const char* kWords[] = {"leased", "ready", "filling", "filling", "failed"};
+  for (const Slot& slot : slots_) {
+    if (slot.state == State::kFilling && slot.facts.plan.empty()) continue;  // on its way out
+    auto arena = std::ranges::find(status.arenas, slot.arena, &lease::ArenaStatus::name);
+    if (arena == status.arenas.end()) arena = status.arenas.insert(arena, {slot.arena});
+    auto& facts = arena->instances.emplace_back(slot.facts);
+    facts.state = kWords[static_cast<int>(slot.state)];
+    if (slot.state == State::kSpent) facts = {facts.state, facts.plan};
+    for (size_t i = 0; slot.refill && i < facts.plan.size(); ++i) {
+      facts.filled_pages += slot.refill->filled(i);
+    }
+  }
+}
+
+std::string Inventory::progress() const {
+  std::vector<std::string> fills;
+  for (const Slot& slot : slots_) {
+    std::vector<std::string> nodes;
+    for (size_t i = 0; slot.refill && i < slot.facts.plan.size(); ++i) {
+      const auto [node, pages] = slot.facts.plan[i];
+      nodes.push_back(fmt::format("node {} {}%", node, slot.refill->filled(i) * 100 / pages));
+    }
+    if (nodes.empty()) continue;
+    fills.push_back(fmt::format("filling \"{}\": {}", slot.arena, fmt::join(nodes, ", ")));
+  }
+  return fmt::to_string(fmt::join(fills, "; "));
+}
+
+void Inventory::save() const {
+  lease::Status status;
+  add_instances(status);
+  records_.save(kRecord, lease::report(status));
+}
+
+bool Inventory::try_to_save() const {
+  try {
+    save();
+    return true;
+  } catch (const Error& error) {
+    log_line(LOG_WARNING, error.what());
+    return false;
+  }
+}
+
+}  // namespace hugeslab::daemon

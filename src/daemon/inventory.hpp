@@ -1,0 +1,92 @@
+// Every instance, from its filling to the end of its lease.
+//
+//   spent ──► filling ──► ready ──► leased ──► spent
+//                └──► failed ──► spent, after a pause
+//
+// A file is leased at most once. A restart keeps to that because a ready file is in systemd's
+// store and on record as ready, and the record says "leased" before the file is sent.
+#pragma once
+
+#include <future>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "daemon/catalog.hpp"
+#include "daemon/loop.hpp"
+#include "daemon/pool.hpp"
+#include "daemon/refill.hpp"
+#include "daemon/supervisor.hpp"
+
+namespace hugeslab::daemon {
+
+class Inventory {
+ public:
+  // Adopts the supervisor's files. `on_change` runs when a fill or a lease may have ended.
+  Inventory(Loop& loop, Supervisor& supervisor, const Records& records, Pool& pool,
+            Loop::Callback on_change);
+  ~Inventory();
+
+  // Collects finished fills, probes the leases, and starts the work that brings the instances in
+  // line with the catalog. Never blocks.
+  void update(const Catalog& catalog);
+
+  // Nothing if no instance is ready. Throws Error.
+  std::optional<lease::Instance> lease(const Offer& offer, const Peer& peer);
+  // Finds the leases that have ended, and has an update follow.
+  void probe_leases();
+  // Why none is ready; nothing if one is on its way.
+  std::optional<Error> why_none(const Offer& offer) const;
+
+  // True until the catalog's instances have been filled once. Routine refills don't count, since
+  // under a pre-fork server they may never end.
+  bool is_stocking() const;
+  // The first fill to fail since the last call.
+  std::optional<Error> take_failure() { return std::exchange(failure_, std::nullopt); }
+
+  lease::Status status(const Catalog& catalog) const;
+  // Such as `filling "orders": node 0 37%, node 1 35%`; empty if nothing is being filled.
+  std::string progress() const;
+
+ private:
+  enum class State { kLeased, kReady, kFilling, kSpent, kFailed };  // the most worth keeping first
+
+  struct Slot {
+    std::string arena;
+    State state = State::kSpent;
+    lease::InstanceStatus facts = {};
+    os::Fd file = {};
+    bool routine = false;                 // a refill after a lease, to the same plan
+    Clock::time_point since = {};         // filling, or failed
+    std::unique_ptr<Refill> refill = {};  // while filling
+    Loop::Watch closes = {};              // while leased
+
+    bool is_busy() const { return state == State::kSpent || state == State::kFilling; }
+  };
+
+  void adopt();
+  void watch_lease(Slot& slot);
+  void probe(Slot& slot);
+  void collect(Slot& slot);
+  void steer(Slot& slot, const Offer* offer);
+  void start_refill(Slot& slot, const Offer* offer);
+  void fail(Slot& slot, const Error& error);
+  void trim_pool();
+  void add_instances(lease::Status& status) const;
+  void save() const;
+  bool try_to_save() const;
+
+  Loop& loop_;
+  Supervisor& supervisor_;
+  const Records& records_;
+  Pool& pool_;
+  Loop::Callback on_change_;
+  os::Fd wakeup_;  // an eventfd, for the threads
+  Loop::Watch on_wakeup_;
+  Loop::Watch probe_soon_;
+  std::list<Slot> slots_;
+  std::optional<Error> failure_;
+  std::future<void> trimming_;
+};
+
+}  // namespace hugeslab::daemon

@@ -1,0 +1,31 @@
+#include "daemon/log.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdio>
+#include <cstdlib>
+
+namespace hugeslab::daemon {
+namespace {
+
+bool stderr_is_journal() {
+  const char* journal = std::getenv("JOURNAL_STREAM");
+  struct stat stream = {};
+  return journal != nullptr && fstat(STDERR_FILENO, &stream) == 0 &&
+         fmt::format("{}:{}", stream.st_dev, stream.st_ino) == journal;
+}
+
+}  // namespace
+
+void log_line(int priority, std::string text) {
+  static const bool to_journal = stderr_is_journal();
+  // Clients choose their own names, and must not be able to forge a line.
+  std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
+  text.insert(0, to_journal ? fmt::format("<{}>", priority) : "hugeslabd: ");
+  std::fputs(text.append("\n").c_str(), stderr);
+}
+
+}  // namespace hugeslab::daemon

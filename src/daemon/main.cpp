@@ -1,0 +1,87 @@
+// hugeslabd: keeps arenas of huge pages filled, and leases them to servers.
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "daemon/log.hpp"
+#include "daemon/service.hpp"
+#include "lease/client.hpp"
+
+namespace hugeslab::daemon {
+namespace {
+
+constexpr int kUsageError = 2;
+
+// Each instance and each connection takes a descriptor.
+void raise_descriptor_limit() {
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+bool serve(const std::string& path) {
+  umask(022);
+  std::signal(SIGPIPE, SIG_IGN);  // a log that nobody reads must not cost the pool its pages
+  raise_descriptor_limit();
+
+  Catalog catalog = Catalog::load(path);
+  const Records records(catalog.socket);
+  Pool pool(records);
+  try {
+    Service(std::move(catalog), records, pool).run();
+  } catch (...) {
+    pool.settle();
+    throw;
+  }
+  return pool.settle();
+}
+
+bool settle(const std::string& path) {
+  std::string socket = config::kDefaultSocket;
+  try {
+    socket = config::load(path).socket;
+  } catch (const Error& error) {
+    log(LOG_WARNING, "{} Settling for {}.", error.what(), socket);  // it was edited since the start
+  }
+  const Records records(socket);
+  return Pool(records).settle();
+}
+
+int run(int argc, char** argv) {
+  std::string path = config::kDefaultPath;
+  CLI::App app("Keeps arenas of huge pages filled, and leases them to servers.", "hugeslabd");
+  app.footer("Stays in the foreground. SIGHUP reloads the file; SIGTERM gives the pages back.");
+  app.set_version_flag("--version", "hugeslabd " HUGESLAB_VERSION);
+  app.add_option("--config", path, "The TOML file")->type_name("FILE")->capture_default_str();
+  auto* reloading =
+      app.add_flag("--reload")->description("Have the daemon apply its file, and wait");
+  auto* settling = app.add_flag("--settle")->description("Give back what a killed daemon added");
+  reloading->excludes(settling);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kUsageError;
+  }
+
+  if (*reloading) {
+    lease::reload(config::load(path).socket);
+    return EXIT_SUCCESS;
+  }
+  return (*settling ? settle(path) : serve(path)) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace hugeslab::daemon
+
+int main(int argc, char** argv) {
+  try {
+    return hugeslab::daemon::run(argc, argv);
+  } catch (const std::exception& error) {
+    hugeslab::daemon::log_line(LOG_ERR, error.what());
+    return EXIT_FAILURE;
+  }
+}

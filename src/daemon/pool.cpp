@@ -1,0 +1,161 @@
+#include "daemon/pool.hpp"
+
+#include <sstream>
+
+#include "daemon/log.hpp"
+#include "daemon/machine.hpp"
+#include "lease/instance.hpp"
+
+namespace hugeslab::daemon {
+namespace {
+
+constexpr char kRecord[] = "pool";
+constexpr size_t kStepPages = 2048;  // between two looks at the stop token
+
+size_t minus(size_t from, size_t amount) { return from - std::min(from, amount); }
+
+size_t available(unsigned node) {
+  const KernelPool all = read_pool();
+  return std::min(read_pool(node).free, minus(all.free, all.reserved));
+}
+
+// Not the node's own nr_hugepages: on Linux 6.1 that counts the other nodes' surplus pages in, so
+// a second node whose pages are in use can't be lowered. This file acts on the writer's nodes.
+void write_pool_size(unsigned node, size_t pages_on_all_nodes) {
+  const lease::NodeBinding binding(node);
+  std::string path = std::string(kPoolDir) + "nr_hugepages_mempolicy";
+  if (access(path.c_str(), F_OK) != 0) path = std::string(kPoolDir) + "nr_hugepages";  // no NUMA
+  if (os::write_file(path, std::to_string(pages_on_all_nodes))) return;
+  const int code = errno;
+  throw Error(fmt::format("The daemon can't write {}: {}. Run it as root, or set the pages aside "
+                          "with hugeadm --pool-pages-min 2MB:+PAGES.",
+                          path, std::strerror(code)),
+              code);
+}
+
+}  // namespace
+
+Pool::Pool(const Records& records) : records_(records) {
+  for (const auto& [key, value] : records.load(kRecord).fields) {
+    std::istringstream numbers(value);
+    unsigned node = 0;
+    Ledger ledger;
+    if (key == "node" && numbers >> node >> ledger.added >> ledger.size >> ledger.target &&
+        node < kMaxNodes) {
+      ledger.observe(read_pool(node).persistent());
+      ledgers_[node] = ledger;
+    }
+  }
+}
+
+// Free pages go first, on every node: once there are surplus pages, Linux 6.1 overlooks as many
+// free ones, and would leave those in the pool.
+bool Pool::settle() noexcept {
+  const std::scoped_lock lock(mutex_);
+  for (const bool only_free : {true, false}) {
+    for (auto& [node, ledger] : ledgers_) {
+      try {
+        ledger.observe(read_pool(node).persistent());
+        resize(node, -static_cast<ptrdiff_t>(only_free ? std::min(ledger.added, available(node))
+                                                       : ledger.added));
+      } catch (const std::exception& error) {
+        log(LOG_ERR, "{} huge pages stay in node {}'s pool: {}", ledger.added, node, error.what());
+      }
+    }
+  }
+  return std::ranges::all_of(ledgers_, [](const auto& entry) { return entry.second.added == 0; });
+}
+
+void Pool::keep_surplus() {
+  const std::scoped_lock lock(mutex_);
+  for (const unsigned node : nodes_with_memory()) {
+    try {
+      resize(node, static_cast<ptrdiff_t>(read_pool(node).surplus));
+    } catch (const Error& error) {
+      log(LOG_INFO, "node {}'s surplus pages will leave the pool once free. {}", node,
+          error.what());
+    }
+  }
+}
+
+std::optional<Pool::Shortfall> Pool::claim(unsigned node, size_t pages,
+                                           const std::stop_token& stop) {
+  const std::scoped_lock lock(mutex_);
+  const auto lacking = [&] { return minus(pages, unclaimed(node)); };
+  for (size_t lack = lacking(); lack > 0; lack = lacking()) {
+    // The kernel would try, and push the rest of the machine out of memory before it gave up.
+    if (const size_t room = spare_memory(node) / kHugePage; lack > room) {
+      return Shortfall{lack, fmt::format("Node {} has memory for {} more.", node, room)};
+    }
+    try {
+      const auto step = static_cast<ptrdiff_t>(std::min(lack, kStepPages));
+      if (stop.stop_requested() || !resize(node, step)) return Shortfall{lack, ""};
+    } catch (const Error& error) {
+      return Shortfall{lack, error.what()};
+    }
+  }
+  claimed_[node] += pages;
+  return std::nullopt;
+}
+
+PagesByNode Pool::unneeded(const PagesByNode& held) {
+  const std::scoped_lock lock(mutex_);
+  PagesByNode spare;
+  for (const auto& [node, ledger] : ledgers_) {
+    // When the instances shrink, they keep the borrowed pages and give up the added ones.
+    const size_t needed = held.contains(node) ? held.at(node) : 0;
+    size_t& borrowed = borrowed_[node];
+    borrowed = std::clamp(borrowed, minus(needed, ledger.added), needed);
+    const size_t excess = minus(ledger.added, needed - borrowed);
+    if (excess == 0) continue;
+    if (const size_t pages = std::min(excess, available(node))) spare[node] = pages;
+  }
+  return spare;
+}
+
+void Pool::give_back(const PagesByNode& pages) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [node, count] : pages) {
+    Ledger& ledger = ledgers_[node];
+    ledger.observe(read_pool(node).persistent());
+    resize(node, -static_cast<ptrdiff_t>(std::min({count, ledger.added, unclaimed(node)})));
+  }
+}
+
+// Pages leave a claim before they leave the pool. Read in this order, the result errs high, which
+// costs a fill a second try; the other order would enlarge the pool for nothing.
+size_t Pool::unclaimed(unsigned node) const {
+  const size_t free = available(node);
+  return minus(free, claimed_[node]);
+}
+
+// True if the pool moved at all. The intent is on record before the kernel hears of it.
+bool Pool::resize(unsigned node, ptrdiff_t change) {
+  if (change == 0) return false;
+  Ledger& ledger = ledgers_[node];
+  ledger.observe(read_pool(node).persistent());
+  const size_t before = ledger.size;
+  ledger.target = before + change;
+  try {
+    save();
+    write_pool_size(node, read_pool().persistent() + change);
+  } catch (const Error&) {
+    ledger.target = before;
+    save();
+    throw;
+  }
+  ledger.observe(read_pool(node).persistent());
+  save();
+  return ledger.size != before;
+}
+
+void Pool::save() const {
+  lease::Message record = {kRecord};
+  for (const auto& [node, ledger] : ledgers_) {
+    record.fields.push_back(
+        {"node", fmt::format("{} {} {} {}", node, ledger.added, ledger.size, ledger.target)});
+  }
+  records_.save(kRecord, std::move(record));
+}
+
+}  // namespace hugeslab::daemon
