@@ -10,15 +10,15 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from harness import tables
-from harness.allocators import DEBIAN_PEERS, VARIANTS, debian_library, variants_of
-from harness.host import MIB, Failure, describe_machine, huge_page_pool, say, unwind_on_signals
-from harness.loads import Load, list_loads
-from harness.product import Build
-from harness.programs import PROGRAMS
-from harness.results import OURS
-from harness.runner import REPEATS, Runner, loads_of
-from harness.targets import judge
+from driver import tables
+from driver.allocators import DEBIAN_PEERS, VARIANTS, debian_library, variants_of
+from driver.host import MIB, Failure, describe_machine, huge_page_pool, say, unwind_on_signals
+from driver.loads import Load, list_loads
+from driver.product import Build
+from driver.programs import PROGRAMS
+from driver.results import OURS
+from driver.runner import REPEATS, Runner, loads_of
+from driver.targets import judge
 
 POOL_BYTES = 2048 * MIB  # for one allocator at a time
 
@@ -135,7 +135,7 @@ def compare(arguments: argparse.Namespace) -> bool:
         show("".join(f"- FAILED: {failure}\n" for failure in runner.results.failures))
 
     if not arguments.no_plots:
-        from harness import plots  # matplotlib takes a second to load
+        from driver import plots  # matplotlib takes a second to load
 
         plots.draw(runner.results, output)
     say(f"The results are in {output}")

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import tables
-from harness.allocators import ARENA_BYTES, TUNED, Allocator, debian_library, tuning
-from harness.host import (
+from driver import tables
+from driver.allocators import ARENA_BYTES, TUNED, Allocator, debian_library, tuning
+from driver.host import (
     MIB,
     STOP_SIGNALS,
     Failure,
@@ -20,9 +20,9 @@ from harness.host import (
     say,
     unwind_on_signals,
 )
-from harness.loads import run_load
-from harness.product import Build, private_arena
-from harness.results import OURS
+from driver.loads import run_load
+from driver.product import Build, private_arena
+from driver.results import OURS
 
 RELAYED = STOP_SIGNALS | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM}
 SI_KERNEL = 0x80

@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Callable, Sequence
 
-from harness.host import MIB
-from harness.results import BASELINE, EMPTY, OURS, Section, ratio
-from harness.targets import SCALING_PAIRS, Verdict, kept
+from driver.host import MIB
+from driver.results import BASELINE, EMPTY, OURS, Section, ratio
+from driver.targets import SCALING_PAIRS, Verdict, kept
 
 NOTHING = "-"
 
@@ -33,6 +33,10 @@ def count(value: float | None) -> str:
 
 def times(value: float | None) -> str:
     return NOTHING if value is None else f"{value:.2f}x"
+
+
+def percent(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:.0%}"
 
 
 def spread(section: Section, load: str, label: str, key: str = "ns", unit: float = 1) -> str:
@@ -64,8 +68,7 @@ def _huge_share(section: Section, load: str, label: str) -> str:
     pooled, thp, plain = (
         section.median(load, label, f"{kind}_bytes") or 0 for kind in ("hugetlb", "thp", "plain")
     )
-    share = ratio(pooled + thp, pooled + thp + plain)
-    return NOTHING if share is None else f"{share:.0%}"
+    return percent(ratio(pooled + thp, pooled + thp + plain))
 
 
 def throughput(section: Section) -> str:
@@ -124,7 +127,7 @@ def programs(section: Section) -> str:
     return "".join(
         table(
             load,
-            ["", "per second", "ns each", "p99.9 of a batch, µs", "faults"],
+            ["", "per second", "ns each", "p99.9 of a batch, µs", "faults", "server busy"],
             [
                 [
                     label,
@@ -132,6 +135,7 @@ def programs(section: Section) -> str:
                     spread(section, load, label),
                     spread(section, load, label, "all.p99.9", 1000),
                     count(section.median(load, label, "faults")),
+                    percent(section.median(load, label, "busy")),
                 ]
                 for label in section.labels()
             ],

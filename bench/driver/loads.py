@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from harness.allocators import WARMED, Allocator
-from harness.host import check_exit, output_of, pages_of, spawn
-from harness.product import Build
-from harness.results import Sample
+from driver.allocators import WARMED, Allocator
+from driver.host import check_exit, output_of, pages_of, spawn
+from driver.product import Build
+from driver.results import Sample
 
 
 @dataclass(frozen=True)

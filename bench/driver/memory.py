@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from harness.allocators import ARENA_BYTES, Allocator
-from harness.host import HUGE_PAGE, Failure, output_of
-from harness.product import Build, private_arena
+from driver.allocators import ARENA_BYTES, Allocator
+from driver.host import HUGE_PAGE, Failure, output_of
+from driver.product import Build, private_arena
 
 
 def smallest_arena(build: Build, load: str, allocator: Allocator, guess: int) -> int:

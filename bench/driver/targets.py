@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from harness.allocators import WARMED
-from harness.programs import PROGRAMS
-from harness.results import BASELINE, OURS, Results, Section, ratio
+from driver.allocators import WARMED
+from driver.programs import PROGRAMS
+from driver.results import BASELINE, OURS, Results, Section, ratio
 
 CORE_LOADS = "one-block batch-100 small-256 small-8k small-800k mid-2k producer fresh".split()
 ALL_LOADS = [*CORE_LOADS, "larson", "threads-200", "large", "realloc"]

@@ -6,8 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure  # type: ignore[import-not-found,unused-ignore]
 
-from harness.allocators import WARMED
-from harness.results import BASELINE, EMPTY, OURS, Results, Section
+from driver.allocators import WARMED
+from driver.results import BASELINE, EMPTY, OURS, Results, Section
 
 PERCENTILES = [50, 75, 90, 97, 99, 99.7, 99.9, 99.97, 99.99, 99.999]
 

@@ -13,11 +13,11 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from harness.allocators import WARMED, Allocator
-from harness.host import Command, Environment, Failure, output_of, pages_of, spawn
-from harness.loads import Load
-from harness.product import Build
-from harness.results import Sample
+from driver.allocators import WARMED, Allocator
+from driver.host import Command, Environment, Failure, output_of, pages_of, spawn
+from driver.loads import Load
+from driver.product import Build
+from driver.results import Sample
 
 PROGRAMS = [
     Load("redis-churn", "programs", "Redis: SET of 16 B to 4 KiB, and DEL, on random keys"),
@@ -25,9 +25,9 @@ PROGRAMS = [
     Load("python-json", "programs", "Python: parse, keep and write JSON documents"),
 ]
 
-# Commands in a batch. With two batches in flight the server never waits for the client.
+# Commands in a batch. With several in flight the server need not wait for the client.
 PIPELINE = 32
-IN_FLIGHT = 2
+IN_FLIGHT = 8
 
 # Not FLUSHALL, which also tells jemalloc to purge.
 DELETE_ALL = b"for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('DEL', key) end return 1"
@@ -44,7 +44,7 @@ def run_program(build: Build, load: str, allocator: Allocator, seconds: float) -
     with allocator.environment(build) as environment:
         if load == "python-json":
             script = Path(__file__).with_name("json_work.py")
-            command: Command = [sys.executable, "-P", "-S", script, str(int(seconds * 80_000))]
+            command: Command = [sys.executable, "-P", "-S", script, str(int(seconds * 60_000))]
             environment = {**environment, "PYTHONMALLOC": "malloc"}
             output = output_of([*command, *["--prewarm"] * prewarm], environment, cpus[-1])
             return dict(json.loads(output))
@@ -56,8 +56,9 @@ def run_program(build: Build, load: str, allocator: Allocator, seconds: float) -
                 if prewarm:
                     _send(connection, batches)
                     _send(connection, [_encode(b"EVAL", DELETE_ALL, b"0") * PIPELINE])
-                faults = _faults(pid)
+                faults, cpu_ns = _faults(pid), _cpu_ns(pid)
                 sample = _send(connection, batches)
+                sample["busy"] = (_cpu_ns(pid) - cpu_ns) / sample["operations"] / sample["ns"]
             finally:
                 os.sched_setaffinity(0, cpus)
             return sample | {"faults": _faults(pid) - faults} | pages_of(pid)
@@ -110,6 +111,10 @@ def _send(connection: socket.socket, batches: list[bytes]) -> Sample:
 def _faults(pid: int) -> int:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return int(fields[7]) + int(fields[9])
+
+
+def _cpu_ns(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.host import Failure, output_of, spawn
+from driver.host import Failure, output_of, spawn
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import sys
 import time
 from typing import Any
 
-KEPT = 10_000
+KEPT = 4000
 
 
 def order(rng: random.Random) -> str:

@@ -4,13 +4,13 @@ import random
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from harness.allocators import TUNED, WARMED, Allocator, debian_library
-from harness.host import MIB, Failure, say
-from harness.loads import Load, run_load, tracepoint_kept_on
-from harness.memory import smallest_arena
-from harness.product import Build
-from harness.programs import run_program, version_command
-from harness.results import EMPTY, Results, Sample
+from driver.allocators import TUNED, WARMED, Allocator, debian_library
+from driver.host import MIB, Failure, say
+from driver.loads import Load, run_load, tracepoint_kept_on
+from driver.memory import smallest_arena
+from driver.product import Build
+from driver.programs import run_program, version_command
+from driver.results import EMPTY, Results, Sample
 
 REPEATS = {"throughput": 5, "tail": 5, "programs": 3, "memory": 1, "scaling": 5}
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness.host import MIB, Command, Environment, Failure, output_of, spawn
-from harness.product import Build, private_arena
+from driver.host import MIB, Command, Environment, Failure, output_of, spawn
+from driver.product import Build, private_arena
 
 ARENA_BYTES = 1024 * MIB
 SHIPPED, TUNED, WARMED = VARIANTS = ("shipped", "tuned", "pre-warmed")
