@@ -1,2 +1,3 @@
-os_lib = static_library('os', 'file.cpp', 'topology.cpp', include_directories: src_inc, pic: true)
+os_src = files('file.cpp', 'log.cpp', 'memory.cpp', 'rseq.cpp', 'topology.cpp')
+os_lib = static_library('os', os_src, include_directories: src_inc, pic: true)
 os_dep = declare_dependency(link_with: os_lib, include_directories: src_inc)

@@ -1,0 +1,28 @@
+// Address space and the pages behind it. A call that fails leaves errno set.
+#pragma once
+
+#include "os/units.hpp"
+
+namespace hugeslab::os {
+
+size_t page_size();
+
+// Address space alone, aligned to a huge page: inaccessible, uncharged, and not in core dumps.
+char* reserve(size_t bytes);
+
+// Makes reserved space into zeroed memory, rounding outwards to pages. May be repeated.
+bool commit(void* start, size_t bytes);
+
+// Gives committed pages back and leaves the space reserved.
+bool decommit(void* start, size_t bytes);
+
+// Asks for transparent huge pages.
+void prefer_huge_pages(void* start, size_t bytes);
+
+// Later faults take the node's pages while it has any.
+bool prefer_node(void* start, size_t bytes, unsigned node);
+
+// Takes the faults now, and reports what a touch would answer with a signal.
+bool populate(void* start, size_t bytes, bool for_write = true);
+
+}  // namespace hugeslab::os
