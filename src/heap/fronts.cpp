@@ -1,0 +1,83 @@
+#include "heap/fronts.hpp"
+
+namespace hugeslab::heap {
+
+void Fronts::adopt(std::span<Front* const> all, bool rseq) {
+  for (size_t cpu = 0; cpu < all_.size(); ++cpu) distance_[cpu].store(0);
+  all_ = all;
+  rseq_ = rseq;
+  for (Front* front : all) restart(*front);
+}
+
+bool Fronts::push_batch(Front& front, unsigned stack, void* const* blocks, size_t count) {
+  const uint32_t top = front.stacks[stack].top;
+  return top + count <= front.bounds[stack].ceiling &&
+         move(front, stack, top, top + count, front.slot(top + 1), blocks, count);
+}
+
+bool Fronts::pop_batch(Front& front, unsigned stack, void** out, size_t count) {
+  const uint32_t top = front.stacks[stack].top;
+  return top >= front.bounds[stack].floor + count &&
+         move(front, stack, top, top - count, out, front.slot(top - count + 1), count);
+}
+
+// Copies and commits, if the stack's top is still `top`. What happened to the stack since that was
+// read doesn't matter, because the copy is inside the section or the claim.
+bool Fronts::move(Front& front, unsigned stack, uint32_t top, uint32_t new_top, void** to,
+                  void* const* from, size_t count) {
+  if (count == 0) return true;
+  if (!rseq_) {
+    if (!stop(front)) return false;
+    const bool unchanged = front.stacks[stack].top == top;
+    if (unchanged) {
+      std::copy_n(from, count, to);
+      // A fork on another thread must not see the new top without the blocks.
+      std::atomic_signal_fence(std::memory_order_release);
+      front.stacks[stack].top = new_top;
+    }
+    restart(front);
+    return unchanged;
+  }
+#ifdef HUGESLAB_RSEQ
+  {
+    void* current = this;
+    size_t scratch;
+    asm volatile goto(HUGESLAB_FRONT_BEGIN
+                      "cmp %[front], %[expected]\n"  // so also the same node
+                      "jne %l[missed]\n"
+                      "cmp %[old_top], %c[top](%[front], %[stack], 8)\n"
+                      "jne %l[missed]\n"
+                      "5: mov -8(%[from], %[count], 8), %[scratch]\n"
+                      "mov %[scratch], -8(%[to], %[count], 8)\n"
+                      "dec %[count]\n"
+                      "jnz 5b\n"
+                      "mov %[new_top], %c[top](%[front], %[stack], 8)\n" HUGESLAB_RSEQ_END
+                      : [front] "+&r"(current), [scratch] "=&r"(scratch), [count] "+&r"(count)
+                      : HUGESLAB_FRONT_INPUTS, [expected] "r"(&front), [stack] "r"(size_t{stack}),
+                        [old_top] "r"(top), [new_top] "r"(new_top), [from] "r"(from), [to] "r"(to)
+                      : "cc", "memory"
+                      : missed);
+    return true;
+  }
+missed:
+#endif
+  return false;
+}
+
+// The claim orders one stopper's work before the next one's.
+bool Fronts::stop(Front& front) {
+  if (front.claimed.exchange(true, std::memory_order_acquire)) return false;
+  if (rseq_) distance_[front.cpu].store(0);
+  return true;
+}
+
+void Fronts::restart(Front& front) {
+  if (rseq_) {
+    const auto distance = reinterpret_cast<uintptr_t>(&front) - reinterpret_cast<uintptr_t>(this);
+    // Release: a section that finds the front finds its stacks as the stopper left them.
+    distance_[front.cpu].store(static_cast<ptrdiff_t>(distance), std::memory_order_release);
+  }
+  front.claimed.store(false, std::memory_order_release);
+}
+
+}  // namespace hugeslab::heap

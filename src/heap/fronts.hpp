@@ -1,0 +1,114 @@
+// How threads reach the fronts: in rseq sections, or portably by claiming one for an operation.
+// Any operation may decline, and then has changed nothing.
+#pragma once
+
+#include <cstddef>
+
+#include "heap/front.hpp"
+#include "os/rseq.hpp"
+
+namespace hugeslab::heap {
+
+class Fronts {
+ public:
+  // The fast paths. Before start-up, without rseq and during a drain they find the closed front.
+  [[gnu::always_inline]] inline bool pop(size_t tag, void*& block);
+  [[gnu::always_inline]] inline bool push(void* block);
+
+  // Forgets the fronts it had. `all` is indexed by CPU.
+  void adopt(std::span<Front* const> all, bool rseq);
+  std::span<Front* const> all() const { return all_; }
+  bool uses_rseq() const { return rseq_; }
+
+  // The thread may have moved on by the time it uses the answer; then the batch is declined.
+  Front& here() const {
+    const unsigned cpu = os::current_cpu();
+    return *all_[cpu < all_.size() ? cpu : 0];
+  }
+
+  // All or nothing. The caller has seen that the blocks are of the front's node, and keeps to the
+  // stack's limit; only its ceiling is enforced.
+  bool push_batch(Front& front, unsigned stack, void* const* blocks, size_t count);
+  bool pop_batch(Front& front, unsigned stack, void** out, size_t count);
+
+  // A stopped front's stacks are the stopper's once fence() has returned true.
+  bool stop(Front& front);
+  bool fence() const { return !rseq_ || os::rseq_fence(); }
+  void restart(Front& front);
+
+ private:
+  bool move(Front& front, unsigned stack, uint32_t top, uint32_t new_top, void** to,
+            void* const* from, size_t count);
+
+  Front closed_;  // first, so that a distance of 0 leads to it
+  // From here to each CPU's open front. Threads without rseq come with CPU -2 or -1.
+  std::atomic<ptrdiff_t> unregistered_[2] = {};
+  std::atomic<ptrdiff_t> distance_[kMaxCpus] = {};
+  std::span<Front* const> all_;
+  bool rseq_ = false;
+};
+
+#ifdef HUGESLAB_RSEQ
+
+// Turns %[front] from the address of this object into that of the CPU's front.
+#define HUGESLAB_FRONT_BEGIN \
+  HUGESLAB_RSEQ_BEGIN "add %c[distance](%[front], %q[scratch], 8), %[front]\n"
+
+#define HUGESLAB_FRONT_INPUTS                                        \
+  HUGESLAB_RSEQ_INPUTS, [distance] "i"(offsetof(Fronts, distance_)), \
+      [top] "i"(offsetof(Front, stacks))
+
+bool Fronts::pop(size_t tag, void*& block) {
+  void* front = this;
+  size_t scratch;
+  asm volatile goto(HUGESLAB_FRONT_BEGIN
+                    "mov %c[top](%[front], %[tag], 8), %k[scratch]\n"
+                    "mov (%[front], %[scratch], 8), %[block]\n"
+                    "test %[block], %[block]\n"
+                    "jz %l[missed]\n"
+                    "dec %k[scratch]\n"
+                    "mov %k[scratch], %c[top](%[front], %[tag], 8)\n" HUGESLAB_RSEQ_END
+                    : [front] "+&r"(front), [scratch] "=&r"(scratch), [block] "=&r"(block)
+                    : HUGESLAB_FRONT_INPUTS, [tag] "r"(tag)
+                    : "cc", "memory"
+                    : missed);
+  return true;
+missed:
+  return false;
+}
+
+bool Fronts::push(void* block) {
+  void* front = this;
+  size_t scratch;
+  size_t tag = reinterpret_cast<uintptr_t>(block) >> kSlabShift;
+  asm volatile goto(
+      HUGESLAB_FRONT_BEGIN
+      "sub %c[first_slab](%[front]), %[tag]\n"
+      "cmp %c[slab_count](%[front]), %[tag]\n"
+      "jae %l[missed]\n"
+      "mov %c[tags](%[front]), %[scratch]\n"
+      "movzbl (%[scratch], %[tag]), %k[tag]\n"
+      "mov %c[top](%[front], %[tag], 8), %k[scratch]\n"
+      "cmp %c[top] + 4(%[front], %[tag], 8), %k[scratch]\n"
+      "jae %l[missed]\n"
+      "inc %k[scratch]\n"
+      "mov %[block], (%[front], %[scratch], 8)\n"
+      "mov %k[scratch], %c[top](%[front], %[tag], 8)\n" HUGESLAB_RSEQ_END
+      : [front] "+&r"(front), [scratch] "=&r"(scratch), [tag] "+&r"(tag)
+      : HUGESLAB_FRONT_INPUTS, [block] "r"(block), [first_slab] "i"(offsetof(Front, first_slab)),
+        [slab_count] "i"(offsetof(Front, slab_count)), [tags] "i"(offsetof(Front, tags))
+      : "cc", "memory"
+      : missed);
+  return true;
+missed:
+  return false;
+}
+
+#else
+
+bool Fronts::pop(size_t, void*&) { return false; }
+bool Fronts::push(void*) { return false; }
+
+#endif
+
+}  // namespace hugeslab::heap

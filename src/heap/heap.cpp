@@ -1,0 +1,282 @@
+// The slow paths of a heap with room. Each does at most a batch's worth of work.
+//
+// A front may decline any operation: the thread was moved or preempted, or a drain has the front.
+// Nothing is tried again. The blocks go to their slabs, which never decline.
+#include "heap/heap.hpp"
+
+#include <cstring>
+#include <vector>
+
+#include "os/error.hpp"
+#include "os/log.hpp"
+
+namespace hugeslab::heap {
+namespace {
+
+// Scattered blocks cost two atomics and a cache miss each, so few go to the slabs in one call.
+constexpr size_t kSlabFlush = 16;
+
+// Larger blocks of another node go home at once.
+constexpr size_t kMaxOutboxBlock = 4 * KiB;
+
+// With fewer SuperSlabs than this for each core, homes would leave none whole for large blocks.
+constexpr size_t kSuperSlabsForAHome = 4;
+
+}  // namespace
+
+void Heap::build(const Shape& shape) {
+  if (shape.nodes.size() > kMaxNodes) throw Error("an arena can span at most 64 nodes");
+  std::vector<Node*> nodes;
+  std::vector<Front*> front_of_cpu(shape.cpus.size());
+  for (const NodeMemory& memory : shape.nodes) {
+    std::vector<Front*> fronts(std::ranges::count(shape.cpus, nodes.size(), &Shape::Cpu::node));
+    const Growth::Policy growth = {shape.populate, shape.bind ? static_cast<int>(memory.id) : -1};
+    Node* const node = Node::create(memory, fronts, {shape.fence_bytes, growth});
+    const bool homes = memory.arena.size() >= fronts.size() * kSuperSlabsForAHome * kHugePage;
+    for (unsigned cpu = 0, next = 0; cpu < shape.cpus.size(); ++cpu) {
+      if (shape.cpus[cpu].node != nodes.size()) continue;
+      Front* const front = front_of_cpu[cpu] = fronts[next++];
+      front->cpu = cpu;
+      front->away = shape.cpus[cpu].away;
+      for (Habits& habits : front->habits) habits.core = homes ? cpu + 1 : 0;
+    }
+    nodes.push_back(node);
+  }
+  node_count_ = std::ranges::copy(nodes, nodes_).out - nodes_;
+  std::ranges::copy(front_of_cpu, front_of_cpu_);
+  fronts_.adopt({front_of_cpu_, front_of_cpu.size()}, shape.rseq);
+}
+
+void Heap::abandon() {
+  fronts_.adopt({}, false);
+  node_count_ = 0;
+  reclaimers_ = 0;
+}
+
+void Heap::recover_after_fork() {
+  reclaimers_ = 0;
+  for (Front* front : fronts_.all()) {
+    if (front->claimed.load(std::memory_order_relaxed)) fronts_.restart(*front);
+  }
+}
+
+void* Heap::allocate(const Request& request) {
+  const unsigned tag = tag_for(request.size, request.alignment);
+  Front& front = fronts_.here();
+  Node& node = request.node != nullptr ? *request.node : *front.node;
+  void* block = nullptr;
+  if (tag == kLargeTag || &node != front.node) {
+    block = take(node, request);
+    if (block != nullptr && front.away && request.node == nullptr) node.spills.add(1);
+  } else if (fronts_.pop_batch(front, tag, &block, 1) || (block = refill(front, tag)) != nullptr) {
+    if (request.zeroed) std::memset(block, 0, kClasses[tag].size);
+  }
+  return block != nullptr ? block : allocate_when_full(request);
+}
+
+void* Heap::allocate_small(unsigned tag) {
+  Front& front = fronts_.here();
+  void* block = nullptr;
+  if (front.count(tag) != 0 && fronts_.pop_batch(front, tag, &block, 1)) return block;
+  block = refill(front, tag);
+  return block != nullptr ? block : allocate_when_full({.size = kClasses[tag].size});
+}
+
+// One block straight from a node's slabs.
+void* Heap::take(Node& node, const Request& request) {
+  const unsigned tag = tag_for(request.size, request.alignment);
+  if (tag == kLargeTag) {
+    if (request.headroom != 0) {
+      const size_t slabs = slabs_for(request.size + request.headroom);
+      if (void* block = node.take_large(slabs, request.alignment, request.zeroed)) return block;
+    }
+    return node.take_large(slabs_for(request.size), request.alignment, request.zeroed);
+  }
+  void* block = nullptr;
+  if (node.take_blocks(tag, &block, 1, nullptr) == 0) return nullptr;
+  return request.zeroed ? std::memset(block, 0, kClasses[tag].size) : block;
+}
+
+// Returns one block and stacks the rest of a batch.
+void* Heap::refill(Front& front, unsigned tag) {
+  Node& node = *front.node;
+  Pool& pool = node.pools[tag];
+  front.refills.bump();
+  // A stack that misses at both ends is too shallow. One that only drains needs just a batch.
+  if (front.overflowed[tag] || front.room(tag) < pool.batch()) widen(front, tag);
+  front.overflowed[tag] = false;
+
+  // A stack that is not empty has declined a pop, and would decline the batch as well.
+  size_t count = front.count(tag) == 0 ? std::min<size_t>(pool.batch(), front.room(tag) + 1) : 1;
+  void* block = nullptr;
+  const auto stack = [&](void** batch) {
+    block = batch[count - 1];
+    return fronts_.push_batch(front, tag, batch, count - 1);
+  };
+  if (count < pool.batch() || !pool.get(stack)) {
+    void* batch[Pool::kMaxBatch];
+    count = node.take_blocks(tag, batch, count, &front);
+    if (count == 0) return nullptr;
+    if (!stack(batch)) node.give_blocks(batch, count - 1);
+  }
+  if (front.away) node.spills.add(count);
+  return block;
+}
+
+bool Heap::release(void* block) {
+  Node* const node = node_of(block);
+  if (node == nullptr) return false;
+  const Zone& zone = node->zone_with(block);
+  const unsigned tag = zone.tag_of(block);
+  if (!is_small(tag)) {
+    if (zone.usable_size(block) == 0) {
+      os::die("free(%p): double free, or not the start of a block", block);
+    }
+    node->give_large(block);
+  } else if (Front& front = fronts_.here(); front.node == node) {
+    overflow(front, tag, block);
+  } else if (kClasses[tag].size <= kMaxOutboxBlock) {
+    send_home(front, block);
+  } else {
+    node->give_blocks(&block, 1);
+  }
+  return true;
+}
+
+// Makes room on the stack, if it has none, and pushes the block.
+void Heap::overflow(Front& front, unsigned tag, void* block) {
+  if (front.count(tag) >= front.room(tag)) {
+    Pool& pool = front.node->pools[tag];
+    const bool shallow = !front.overflowed[tag] || front.room(tag) < pool.batch();
+    front.overflowed[tag] = true;
+    if (!shallow || !widen(front, tag)) {
+      front.flushes.bump();
+      const auto unstack = [&](void** batch) {
+        return fronts_.pop_batch(front, tag, batch, pool.batch());
+      };
+      if (front.count(tag) < pool.batch() || !pool.put(unstack)) {
+        flush(front, tag, std::min<size_t>(pool.batch(), kSlabFlush));
+      }
+    }
+  }
+  if (front.count(tag) >= front.room(tag) || !fronts_.push_batch(front, tag, &block, 1)) {
+    front.node->give_blocks(&block, 1);
+  }
+}
+
+void Heap::send_home(Front& front, void* block) {
+  if (fronts_.push_batch(front, kOutbox, &block, 1)) return;
+  flush(front, kOutbox, kSlabFlush);
+  give_to_slabs(&block, 1);
+}
+
+void Heap::give_to_slabs(void* const* blocks, size_t count) {
+  for (size_t done = 0; done < count;) {
+    done += node_of(blocks[done])->give_blocks(blocks + done, count - done);
+  }
+}
+
+// Moves up to `count` blocks from this CPU's front to their slabs. False if it moved none.
+bool Heap::flush(Front& front, unsigned stack, size_t count) {
+  void* batch[Pool::kMaxBatch];
+  count = std::min({count, front.count(stack), std::size(batch)});
+  if (count == 0 || !fronts_.pop_batch(front, stack, batch, count)) return false;
+  give_to_slabs(batch, count);
+  return true;
+}
+
+// Raises a stack's limit by up to a batch. With the budget spent, frees some for the next time.
+bool Heap::widen(Front& front, unsigned tag) {
+  const size_t size = kClasses[tag].size;
+  const uint32_t limit = front.stacks[tag].limit;
+  const size_t wanted =
+      std::min<size_t>(front.node->pools[tag].batch(), front.bounds[tag].ceiling - limit);
+  if (wanted == 0) return false;
+
+  const size_t budget = front.node->front_budget();
+  const size_t spare = budget - std::min<size_t>(budget, front.granted_bytes);
+  const size_t step = std::min(wanted, spare / size);
+  if (step < wanted && size <= budget / 2) narrow_another(front, tag);
+  if (step == 0) return false;
+  front.granted_bytes.add(step * size);
+  if (front.stacks[tag].limit.replace(limit, limit + step)) return true;
+  front.granted_bytes.subtract(step * size);
+  return false;
+}
+
+// Each class gives up a little in its turn. The busy ones win it back at their next miss.
+void Heap::narrow_another(Front& front, unsigned tag) {
+  for (unsigned tries = 0; tries < kLastClass; ++tries) {
+    const unsigned victim = 1 + front.next_victim.bump() % kLastClass;
+    const uint32_t limit = front.stacks[victim].limit;
+    const size_t room = limit - front.bounds[victim].floor;
+    if (victim == tag || room == 0) continue;
+
+    const size_t step = std::min(ceil_div(room, 4), kSlabFlush);
+    if (!front.stacks[victim].limit.replace(limit, limit - step)) return;
+    front.granted_bytes.subtract(step * kClasses[victim].size);
+    if (const size_t count = front.count(victim); count > room - step) {
+      flush(front, victim, count - (room - step));
+    }
+    return;
+  }
+}
+
+size_t Heap::usable_size(const void* block) const {
+  Node* const node = node_of(block);
+  return node != nullptr ? node->zone_with(block).usable_size(block) : 0;
+}
+
+bool Heap::resize(void* block, size_t size) {
+  Zone& zone = node_of(block)->zone_with(block);
+  const size_t usable = zone.usable_size(block);
+  if (zone.tag_of(block) != kLargeTag) {
+    return size <= usable && kClasses[class_of(size)].size > usable / 2;
+  }
+  // A little slack stays: it is the headroom of a block that keeps growing.
+  if (size <= usable && size >= usable - usable / 4) return true;
+  return size > kMaxSmall / 2 && zone.resize_large(block, slabs_for(size));
+}
+
+size_t Heap::allocate_batch(size_t size, void** out, size_t count) {
+  size_t done = 0;
+  while (done < count) {
+    if (size <= kMaxSmall) {
+      Front& front = fronts_.here();
+      const size_t ready = std::min(front.count(class_of(size)), count - done);
+      if (fronts_.pop_batch(front, class_of(size), out + done, ready)) done += ready;
+      if (done == count) break;
+    }
+    out[done] = allocate({.size = size});
+    if (out[done] == nullptr) break;
+    ++done;
+  }
+  return done;
+}
+
+size_t Heap::release_batch(void* const* blocks, size_t count) {
+  size_t done = 0;
+  while (done < count) {
+    Front& front = fronts_.here();
+    const auto tag_of = [&, first = front.first_slab, slabs = front.slab_count](void* block) {
+      const size_t slab = (reinterpret_cast<uintptr_t>(block) >> kSlabShift) - first;
+      return slab < slabs ? front.tags[slab] : kNoTag;
+    };
+    const unsigned tag = tag_of(blocks[done]);
+    const size_t room = front.room(tag);
+    const size_t end = std::min(count, done + room - std::min(room, front.count(tag)));
+    size_t alike = done;
+    while (alike < end && tag_of(blocks[alike]) == tag) ++alike;
+
+    if (alike > done && fronts_.push_batch(front, tag, blocks + done, alike - done)) {
+      done = alike;
+    } else if (release(blocks[done])) {
+      ++done;
+    } else {
+      break;
+    }
+  }
+  return done;
+}
+
+}  // namespace hugeslab::heap

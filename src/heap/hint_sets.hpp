@@ -1,0 +1,106 @@
+// Several sets of small integers, each a tree of bitmaps: a bit above says that the word below has
+// a member. A search costs the height of the tree, however large the heap.
+//
+// Members are hints. Whoever finds one must still win the thing itself, so an extra member is
+// harmless. A missing one hides memory; every update therefore ends by looking again at what it
+// summarises. That is a store followed by a load of another word, on both sides of each race,
+// which is why all of these operations are sequentially consistent.
+#pragma once
+
+#include <bit>
+#include <span>
+
+#include "heap/layout.hpp"
+
+namespace hugeslab::heap {
+
+class HintSets {
+ public:
+  using Word = std::atomic<uint64_t>;
+
+  // A leaf is read only after one of its members was inserted, so `leaves` may be committed as
+  // the members come into use.
+  void place(Layout& leaves, Layout& branches, size_t members, unsigned sets) {
+    sets_ = sets;
+    size_t words = ceil_div(members, 64);
+    levels_[0] = leaves.take<Word>(words * sets);
+    do {
+      words = ceil_div(words, 64);
+      levels_[++root_] = branches.take<Word>(words * sets);
+    } while (words > 1);
+  }
+
+  std::span<Word> leaves(size_t members) const {
+    return {levels_[0], ceil_div(members, 64) * sets_};
+  }
+
+  bool contains(unsigned set, size_t member) const {
+    return (word(0, set, member).load() & bit(member)) != 0;
+  }
+
+  void insert(unsigned set, size_t member) { mark(0, set, member); }
+
+  // True for the one caller that removed it.
+  bool erase(unsigned set, size_t member) {
+    const uint64_t before = word(0, set, member).fetch_and(~bit(member));
+    if (before == bit(member)) prune(set, member);
+    return (before & bit(member)) != 0;
+  }
+
+  size_t lowest(unsigned set, size_t at_least = 0) const {
+    return find<true>(set, at_least, root_, 0);
+  }
+  size_t highest(unsigned set, size_t at_most = kNone) const {
+    return find<false>(set, at_most, root_, 0);
+  }
+
+ private:
+  static constexpr uint64_t bit(size_t index) { return uint64_t{1} << index % 64; }
+
+  Word& word(unsigned level, unsigned set, size_t index) const {
+    return levels_[level][index / 64 * sets_ + set];
+  }
+
+  // Goes all the way up even past bits that are set: their setter may have been stopped.
+  void mark(unsigned level, unsigned set, size_t index) {
+    for (; level <= root_; ++level, index /= 64) {
+      Word& bits = word(level, set, index);
+      if ((bits.load() & bit(index)) == 0) bits.fetch_or(bit(index));
+    }
+  }
+
+  // The race: we empty a word; another thread fills it, sees the parent's bit still set and is
+  // done; we clear that bit. The second look at the child repairs it.
+  void prune(unsigned set, size_t index) {
+    for (unsigned level = 1; level <= root_; ++level) {
+      const Word& child = word(level - 1, set, index);
+      index /= 64;
+      const uint64_t before = word(level, set, index).fetch_and(~bit(index));
+      if (child.load() != 0) return mark(level, set, index);
+      if (before != bit(index)) return;
+    }
+  }
+
+  template <bool kUpwards>
+  size_t find(unsigned set, size_t bound, unsigned level, size_t first) const {
+    uint64_t bits = word(level, set, first).load();
+    if (const size_t edge = bound >> (6 * level); edge / 64 == first / 64) {
+      bits &= kUpwards ? -bit(edge) : bit(edge) * 2 - 1;
+    } else if (kUpwards && edge > first) {
+      return kNone;
+    }
+    while (bits != 0) {
+      const size_t index = first + (kUpwards ? std::countr_zero(bits) : std::bit_width(bits) - 1);
+      const size_t found = level == 0 ? index : find<kUpwards>(set, bound, level - 1, index * 64);
+      if (found != kNone) return found;
+      bits &= ~bit(index);
+    }
+    return kNone;
+  }
+
+  Word* levels_[6] = {};  // enough for 2^36 members
+  unsigned root_ = 0;
+  unsigned sets_ = 0;
+};
+
+}  // namespace hugeslab::heap

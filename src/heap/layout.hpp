@@ -1,0 +1,71 @@
+// What all of the heap's metadata is built from.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "os/units.hpp"
+
+namespace hugeslab::heap {
+
+inline constexpr size_t kNone = SIZE_MAX;
+
+// Hands out consecutive arrays from zeroed memory. Zero is a valid state of all metadata, so
+// nothing is written and no page is touched.
+class Layout {
+ public:
+  explicit Layout(void* start) : next_(reinterpret_cast<uintptr_t>(start)) {}
+
+  template <class T>
+  T* take(size_t count, size_t alignment = kCacheLine) {
+    const uintptr_t start = round_up(next_, alignment);
+    next_ = start + count * sizeof(T);
+    return reinterpret_cast<T*>(start);
+  }
+
+  char* end(size_t alignment) { return take<char>(0, alignment); }
+
+ private:
+  uintptr_t next_;
+};
+
+// A value that orders nothing else: a statistic, or a hint that is checked before it is trusted.
+template <class T>
+class Relaxed {
+ public:
+  operator T() const { return value_.load(std::memory_order_relaxed); }
+  Relaxed& operator=(T value) {
+    value_.store(value, std::memory_order_relaxed);
+    return *this;
+  }
+
+  T exchange(T value) { return value_.exchange(value, std::memory_order_relaxed); }
+  bool replace(T from, T to) {
+    return value_.compare_exchange_strong(from, to, std::memory_order_relaxed);
+  }
+  T add(T amount) { return value_.fetch_add(amount, std::memory_order_relaxed) + amount; }
+  void subtract(T amount) { value_.fetch_sub(amount, std::memory_order_relaxed); }
+
+  // No locked instruction: for values of one core, where a rare lost update does no harm.
+  T bump() {
+    const T value = *this + 1;
+    *this = value;
+    return value;
+  }
+
+ private:
+  std::atomic<T> value_{};
+};
+
+// A level and its high-water mark. Two threads that raise the mark at once may leave the lower.
+struct Gauge {
+  void add(size_t amount) {
+    if (const size_t level = now.add(amount); level > peak) peak = level;
+  }
+  void subtract(size_t amount) { now.subtract(amount); }
+
+  Relaxed<size_t> now;
+  Relaxed<size_t> peak;
+};
+
+}  // namespace hugeslab::heap

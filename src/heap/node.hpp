@@ -1,0 +1,65 @@
+// One NUMA node's share of a heap: its part of the arena, its growth, and its pools.
+// It lives at the start of that part, behind the tags, with its cores' fronts after it.
+#pragma once
+
+#include "heap/front.hpp"
+#include "heap/growth.hpp"
+#include "heap/pool.hpp"
+
+namespace hugeslab::heap {
+
+struct NodeMemory {
+  unsigned id = 0;           // the kernel's number
+  std::span<char> arena;     // zeroed, in whole SuperSlabs, and aligned to one
+  size_t reserve_bytes = 0;  // from os::reserve, just below the arena; 0 for no growth
+};
+
+class Node {
+ public:
+  struct Options {
+    size_t fence_bytes = 0;  // if set, no block of the arena crosses a multiple of this
+    Growth::Policy growth;
+  };
+
+  // Builds the node and a front for each entry of `fronts`. Throws Error if they leave no slab.
+  static Node* create(const NodeMemory& memory, std::span<Front*> fronts, const Options& options);
+
+  bool contains(const void* block) const { return zone_of(block) != nullptr; }
+  const Zone* zone_of(const void* block) const {
+    return arena.contains(block) ? &arena : growth.zone.contains(block) ? &growth.zone : nullptr;
+  }
+  // For a block that the node contains.
+  Zone& zone_with(const void* block) { return arena.contains(block) ? arena : growth.zone; }
+
+  // From the slabs: the arena's first. `front` may be null.
+  size_t take_blocks(unsigned tag, void** out, size_t wanted, Front* front);
+  void* take_large(size_t slabs, size_t alignment, bool zeroed);
+
+  // To the slabs. Takes the leading blocks that are of this node, and returns how many.
+  size_t give_blocks(void* const* blocks, size_t count);
+  void give_large(void* block);
+
+  // Returns the pools' blocks to their slabs.
+  void empty_pools();
+  void share_current_runs(Front& front);
+
+  // Together the fronts cache at most an eighth of the node's memory.
+  size_t front_budget() const;
+
+  // Where the arena's slabs start, behind the metadata.
+  char* first_block() const { return arena.address_of(metadata_slabs); }
+
+  unsigned id = 0;
+  size_t front_count = 0;
+  size_t metadata_slabs = 0;
+  Zone arena;
+  Growth growth;
+  Pool pools[kLastClass + 1];
+  Usage usage;
+  Relaxed<size_t> spills;  // blocks that went to threads of other nodes
+
+ private:
+  Front* place_front(Layout& layout, unsigned shrink);
+};
+
+}  // namespace hugeslab::heap

@@ -1,0 +1,72 @@
+// A node's pool of one size class: a shelf of full batches on their way from core to core.
+//
+// Each place on the shelf is empty, full, or held by the one thread that is copying to or from
+// it. One word has a bit for "empty" and a bit for "full" per place, and a place is won by
+// clearing its bit. With no links to follow there is no ABA, and a thread that stops while it
+// holds a place keeps only that one.
+#pragma once
+
+#include <bit>
+
+#include "heap/layout.hpp"
+
+namespace hugeslab::heap {
+
+class alignas(kCacheLine) Pool {
+ public:
+  static constexpr unsigned kMaxPlaces = 32;
+  static constexpr unsigned kMaxBatch = 64;
+
+  void place(Layout& layout, unsigned places, unsigned batch) {
+    batch_ = batch;
+    blocks_ = layout.take<void*>(places * batch);
+    state_.store((uint64_t{1} << places) - 1, std::memory_order_relaxed);
+  }
+
+  unsigned batch() const { return batch_; }
+  // For readers in other processes: the mask of full places, on a little-endian machine.
+  const uint32_t* full_places() const { return reinterpret_cast<const uint32_t*>(&state_) + 1; }
+  const unsigned* batch_size() const { return &batch_; }
+  size_t cached_blocks() const {
+    return std::popcount(state_.load(std::memory_order_relaxed) >> kFull) * size_t{batch_};
+  }
+
+  // `fill(void** batch)` returns whether it wrote a whole batch. False if it didn't, or no room.
+  template <class Fill>
+  bool put(Fill fill) {
+    return turn(kEmpty, kFull, fill);
+  }
+
+  // `use(void** batch)` returns whether it took the whole batch. False if it didn't, or none.
+  template <class Use>
+  bool get(Use use) {
+    return turn(kFull, kEmpty, use);
+  }
+
+ private:
+  friend class Validator;
+  static constexpr unsigned kEmpty = 0;  // where each half of the state starts
+  static constexpr unsigned kFull = kMaxPlaces;
+
+  // Acquire and release hand the place, and the blocks' contents, from one holder to the next.
+  template <class Copy>
+  bool turn(unsigned from, unsigned to, Copy copy) {
+    uint64_t state = state_.load(std::memory_order_relaxed);
+    unsigned place = 0;
+    do {
+      const auto candidates = static_cast<uint32_t>(state >> from);
+      if (candidates == 0) return false;
+      place = std::countr_zero(candidates);
+    } while (!state_.compare_exchange_weak(state, state ^ uint64_t{1} << (from + place),
+                                           std::memory_order_acquire, std::memory_order_relaxed));
+    const bool copied = copy(blocks_ + place * batch_);
+    state_.fetch_or(uint64_t{1} << ((copied ? to : from) + place), std::memory_order_release);
+    return copied;
+  }
+
+  std::atomic<uint64_t> state_;
+  void** blocks_;
+  unsigned batch_;
+};
+
+}  // namespace hugeslab::heap

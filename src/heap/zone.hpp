@@ -1,0 +1,96 @@
+// A range of SuperSlabs with its headers. It cuts runs of slabs into small blocks, and hands out
+// whole runs as large blocks. Small runs fill it from the top and large blocks from the bottom, so
+// the two keep apart and a large block finds room to grow above itself.
+#pragma once
+
+#include "heap/run_map.hpp"
+#include "heap/slab.hpp"
+
+namespace hugeslab::heap {
+
+// What a core remembers between refills. All of it is a preference, and checked at each use.
+struct Habits {
+  uint16_t core = 0;       // the CPU's number + 1; 0 where cores share their SuperSlabs
+  Relaxed<uint32_t> home;  // the SuperSlab that its new runs come from, + 1
+  // The run that it is using up for each class, + 1. That run is left out of the hints meanwhile.
+  Relaxed<uint32_t> current[kLastClass + 1];
+};
+
+// Kept by the node, for both of its zones.
+struct Usage {
+  struct alignas(kCacheLine) Class {
+    Gauge blocks;  // out of their slabs: live or cached
+    Relaxed<size_t> runs;
+  };
+  Class classes[kLastClass + 1];
+  Gauge slabs;
+  Relaxed<size_t> large_blocks;
+};
+
+class Zone {
+ public:
+  static constexpr uint16_t kLivedIn = 0x8000;  // in homes(): that core has not moved on
+
+  // Takes the metadata from `eager`, but the arrays of lazy_metadata() from `lazy`. No slab is
+  // free until it is added.
+  void place(Layout& eager, Layout& lazy, size_t slabs, Usage& usage);
+  void locate(char* base, Tag* tags, size_t fence = kNone);
+  std::array<std::span<std::byte>, 3> lazy_metadata(size_t slabs) const;
+
+  // Zeroed slabs come into service, or free ones leave it.
+  void add(size_t first, size_t count);
+  bool withdraw(size_t first, size_t count) { return free_.claim(first, count); }
+
+  // Up to `wanted` blocks, in the order in which a stack should hold them.
+  size_t take_blocks(unsigned tag, void** out, size_t wanted, Habits* habits);
+  // Takes the leading blocks that lie in this zone, of any classes. Returns how many.
+  size_t give_blocks(void* const* blocks, size_t count);
+  void share_current_runs(Habits& habits);
+
+  void* take_large(size_t slabs, size_t alignment, bool zeroed);
+  void give_large(void* block);
+  bool resize_large(void* block, size_t slabs);
+
+  bool contains(const void* block) const { return slab_of(block) < slab_count_; }
+  size_t slab_of(const void* block) const {
+    return (reinterpret_cast<uintptr_t>(block) - reinterpret_cast<uintptr_t>(base_)) >> kSlabShift;
+  }
+  char* address_of(size_t slab) const { return base_ + slab * kSlabSize; }
+  Tag tag_of(const void* block) const { return tags_[slab_of(block)]; }
+  // Zero where no block can start.
+  size_t usable_size(const void* block) const;
+
+  size_t slab_count() const { return slab_count_; }
+  const RunMap& free_slabs() const { return free_; }
+  const Relaxed<uint16_t>* homes() const { return homes_; }
+
+ private:
+  friend class Validator;
+
+  Slab::Taken take_from(size_t run, unsigned tag, void** out, size_t wanted);
+  void pick_blocks(size_t run, unsigned tag, void** out, Slab::Taken taken);
+  void keep_remainder(size_t run, unsigned tag, Habits* habits);
+  void advertise(size_t run, unsigned tag);
+  size_t claim_run(size_t slabs, Habits* habits);
+  size_t open_run(unsigned tag, unsigned taken, Habits* habits);
+  size_t give_to_run(void* const* blocks, size_t count);
+  void retire_run(size_t run, unsigned tag);
+  void release(size_t first, size_t count);
+
+  char* base_ = nullptr;
+  size_t slab_count_ = 0;
+  size_t fence_ = kNone;  // no block crosses a multiple of this many slabs
+  Usage* usage_ = nullptr;
+
+  // Each SuperSlab's header: its share of these arrays.
+  Tag* tags_ = nullptr;
+  Slab* slabs_ = nullptr;
+  BlockBitmap* bitmaps_ = nullptr;
+  RunMap free_;
+  RunMap::Word* dirty_ = nullptr;       // slabs that may not be zero; changed only by their owner
+  Relaxed<uint16_t>* homes_ = nullptr;  // the last core to make its home here
+
+  HintSets partial_;  // by class: the runs that have a free block
+};
+
+}  // namespace hugeslab::heap
