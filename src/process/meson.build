@@ -1,0 +1,9 @@
+# The reader's side of the statistics, which the command links without the rest.
+report_lib = static_library('report', 'report.cpp', dependencies: os_dep, pic: true,
+  override_options: ['optimization=s'])
+report_dep = declare_dependency(link_with: report_lib, dependencies: os_dep)
+
+process_src = files('arena.cpp', 'arenas.cpp', 'bootstrap.cpp', 'choice.cpp', 'publish.cpp',
+  'startup.cpp')
+process_src += files('fork.cpp')
+process_lib = static_library('process', process_src, dependencies: os_dep, pic: true)

@@ -1,0 +1,50 @@
+// What every entry point is made of. blocks.cpp implements it for the release library, and the
+// checked library has its own.
+#pragma once
+
+#include "process/arenas.hpp"
+
+#define HUGESLAB_EXPORT [[gnu::visibility("default")]]
+
+namespace hugeslab::api {
+
+#ifdef HUGESLAB_CHECKED
+inline constexpr bool kChecked = true;
+#else
+inline constexpr bool kChecked = false;
+#endif
+
+// On failure these return null and set errno. Without an arena: the one that serves malloc.
+void* allocate(const heap::Request& request, process::Arena* arena = nullptr) noexcept;
+void* allocate_slowly(size_t size) noexcept;
+// The block is not null. It stays in its arena, and is untouched on failure.
+void* reallocate(void* block, size_t size, size_t alignment = heap::kMinAlignment) noexcept;
+
+// Takes null.
+void release_slowly(void* block) noexcept;
+
+size_t usable_size(const void* block) noexcept;
+
+// Only the checked library defines this: it aborts unless the block was asked for with that size.
+void check_size(const void* block, size_t size) noexcept;
+
+// The fast paths: at most 25 instructions each, with no call, frame or atomic. A test pins them.
+[[gnu::always_inline]] inline void* allocate(size_t size) noexcept {
+  void* block = nullptr;
+  if (!kChecked && process::malloc_arena.heap.try_allocate(size, block)) [[likely]]
+    return block;
+  return allocate_slowly(size);
+}
+
+[[gnu::always_inline]] inline void release(void* block) noexcept {
+  if (!kChecked && process::malloc_arena.heap.try_release(block)) [[likely]]
+    return;
+  release_slowly(block);
+}
+
+// The tag knows the size, so a caller's word for it is only something to check.
+[[gnu::always_inline]] inline void expect_size(const void* block, size_t size) noexcept {
+  if constexpr (kChecked) check_size(block, size);
+}
+
+}  // namespace hugeslab::api

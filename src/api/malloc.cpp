@@ -1,0 +1,128 @@
+// The C family. Where the standards leave a choice, it is glibc's.
+#include <malloc.h>
+
+#include <bit>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "api/blocks.hpp"
+#include "os/memory.hpp"
+
+using namespace hugeslab;
+
+namespace {
+
+void* fail(int code) {
+  errno = code;
+  return nullptr;
+}
+
+void* allocate_aligned(size_t alignment, size_t size) {
+  const unsigned tag = heap::tag_for(size, alignment);
+  if (!api::kChecked && tag != heap::kLargeTag) {
+    void* block = nullptr;
+    if (process::malloc_arena.heap.try_allocate(heap::kClasses[tag].size, block)) return block;
+  }
+  return api::allocate({.size = size, .alignment = std::max(alignment, heap::kMinAlignment)});
+}
+
+void* allocate_at_least_aligned(size_t alignment, size_t size) {
+  if (alignment > SIZE_MAX / 2 + 1) return fail(EINVAL);
+  return allocate_aligned(std::bit_ceil(alignment), size);
+}
+
+void* allocate_zeroed(size_t count, size_t size) {
+  if (__builtin_mul_overflow(count, size, &size)) return fail(ENOMEM);
+  void* block = nullptr;
+  if (!api::kChecked && process::malloc_arena.heap.try_allocate(size, block)) {
+    return std::memset(block, 0, size);
+  }
+  return api::allocate({.size = size, .zeroed = true});
+}
+
+void* resize(void* block, size_t size) {
+  if (block == nullptr) return api::allocate(size);
+  if (size != 0) return api::reallocate(block, size);
+  api::release(block);
+  return nullptr;
+}
+
+}  // namespace
+
+extern "C" {
+
+HUGESLAB_EXPORT [[gnu::aligned(64)]] void* malloc(size_t size) noexcept {
+  return api::allocate(size);
+}
+
+HUGESLAB_EXPORT [[gnu::aligned(64)]] void free(void* block) noexcept { api::release(block); }
+
+HUGESLAB_EXPORT void free_sized(void* block, size_t size) noexcept {
+  api::expect_size(block, size);
+  api::release(block);
+}
+
+HUGESLAB_EXPORT void free_aligned_sized(void* block, size_t, size_t size) noexcept {
+  api::expect_size(block, size);
+  api::release(block);
+}
+
+HUGESLAB_EXPORT void* calloc(size_t count, size_t size) noexcept {
+  return allocate_zeroed(count, size);
+}
+
+HUGESLAB_EXPORT void* realloc(void* block, size_t size) noexcept { return resize(block, size); }
+
+HUGESLAB_EXPORT void* reallocarray(void* block, size_t count, size_t size) noexcept {
+  return __builtin_mul_overflow(count, size, &size) ? fail(ENOMEM) : resize(block, size);
+}
+
+HUGESLAB_EXPORT int posix_memalign(void** out, size_t alignment, size_t size) noexcept {
+  if (alignment < sizeof(void*) || !std::has_single_bit(alignment)) return EINVAL;
+  const int saved_errno = errno;
+  void* const block = allocate_aligned(alignment, size);
+  errno = saved_errno;
+  if (block == nullptr) return ENOMEM;
+  *out = block;
+  return 0;
+}
+
+HUGESLAB_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept {
+  return std::has_single_bit(alignment) ? allocate_aligned(alignment, size) : fail(EINVAL);
+}
+
+HUGESLAB_EXPORT void* memalign(size_t alignment, size_t size) noexcept {
+  return allocate_at_least_aligned(alignment, size);
+}
+
+HUGESLAB_EXPORT void* valloc(size_t size) noexcept {
+  return allocate_aligned(os::page_size(), size);
+}
+
+HUGESLAB_EXPORT void* pvalloc(size_t size) noexcept {
+  if (size > PTRDIFF_MAX) return fail(ENOMEM);
+  return allocate_aligned(os::page_size(), round_up(size, os::page_size()));
+}
+
+HUGESLAB_EXPORT size_t malloc_usable_size(void* block) noexcept {
+  return block != nullptr ? api::usable_size(block) : 0;
+}
+
+// Programs that wrap some of the family call these for the real thing. Their blocks must be ours.
+HUGESLAB_EXPORT void* __libc_malloc(size_t size) noexcept { return api::allocate(size); }
+HUGESLAB_EXPORT void __libc_free(void* block) noexcept { api::release(block); }
+HUGESLAB_EXPORT void* __libc_realloc(void* block, size_t size) noexcept {
+  return resize(block, size);
+}
+HUGESLAB_EXPORT void* __libc_calloc(size_t count, size_t size) noexcept {
+  return allocate_zeroed(count, size);
+}
+HUGESLAB_EXPORT void* __libc_memalign(size_t alignment, size_t size) noexcept {
+  return allocate_at_least_aligned(alignment, size);
+}
+
+// For programs linked before glibc 2.26.
+HUGESLAB_EXPORT void cfree(void* block) noexcept { api::release(block); }
+
+}  // extern "C"

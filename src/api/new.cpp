@@ -1,0 +1,110 @@
+// Every form of new and delete. Four do the work. The others call those four by their public
+// names, as the standard says, so that a program which replaces only the four gets them all.
+#include <new>
+
+#include "api/blocks.hpp"
+
+// Weak, so that a replacement also links against the static library.
+#define HUGESLAB_REPLACEABLE HUGESLAB_EXPORT [[gnu::weak]]
+
+using namespace hugeslab;
+using std::align_val_t;
+using std::nothrow_t;
+
+namespace {
+
+[[gnu::noinline]] void* allocate_or_throw(size_t size, size_t alignment) {
+  while (true) {
+    void* const block = alignment <= heap::kMinAlignment
+                            ? api::allocate_slowly(size)
+                            : api::allocate({.size = size, .alignment = alignment});
+    if (block != nullptr) return block;
+    const std::new_handler handler = std::get_new_handler();
+    if (handler == nullptr) throw std::bad_alloc();
+    handler();
+  }
+}
+
+template <class New>
+void* or_null(New attempt) noexcept {
+  try {
+    return attempt();
+  } catch (...) {
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+HUGESLAB_REPLACEABLE [[gnu::aligned(64)]] void* operator new(size_t size) {
+  void* block = nullptr;
+  if (!api::kChecked && process::malloc_arena.heap.try_allocate(size, block)) [[likely]]
+    return block;
+  return allocate_or_throw(size, heap::kMinAlignment);
+}
+HUGESLAB_REPLACEABLE void* operator new(size_t size, align_val_t alignment) {
+  return allocate_or_throw(size, static_cast<size_t>(alignment));
+}
+HUGESLAB_REPLACEABLE [[gnu::aligned(64)]] void operator delete(void* block) noexcept {
+  api::release(block);
+}
+HUGESLAB_REPLACEABLE void operator delete(void* block, align_val_t) noexcept {
+  api::release(block);
+}
+
+HUGESLAB_REPLACEABLE void* operator new[](size_t size) { return operator new(size); }
+HUGESLAB_REPLACEABLE void* operator new[](size_t size, align_val_t alignment) {
+  return operator new(size, alignment);
+}
+HUGESLAB_REPLACEABLE void* operator new(size_t size, const nothrow_t&) noexcept {
+  return or_null([&] { return operator new(size); });
+}
+HUGESLAB_REPLACEABLE void* operator new[](size_t size, const nothrow_t&) noexcept {
+  return or_null([&] { return operator new[](size); });
+}
+HUGESLAB_REPLACEABLE void* operator new(size_t size, align_val_t alignment,
+                                        const nothrow_t&) noexcept {
+  return or_null([&] { return operator new(size, alignment); });
+}
+HUGESLAB_REPLACEABLE void* operator new[](size_t size, align_val_t alignment,
+                                          const nothrow_t&) noexcept {
+  return or_null([&] { return operator new[](size, alignment); });
+}
+
+HUGESLAB_REPLACEABLE void operator delete[](void* block) noexcept { operator delete(block); }
+HUGESLAB_REPLACEABLE void operator delete[](void* block, align_val_t alignment) noexcept {
+  operator delete(block, alignment);
+}
+HUGESLAB_REPLACEABLE void operator delete(void* block, const nothrow_t&) noexcept {
+  operator delete(block);
+}
+HUGESLAB_REPLACEABLE void operator delete[](void* block, const nothrow_t&) noexcept {
+  operator delete[](block);
+}
+HUGESLAB_REPLACEABLE void operator delete(void* block, align_val_t alignment,
+                                          const nothrow_t&) noexcept {
+  operator delete(block, alignment);
+}
+HUGESLAB_REPLACEABLE void operator delete[](void* block, align_val_t alignment,
+                                            const nothrow_t&) noexcept {
+  operator delete[](block, alignment);
+}
+
+HUGESLAB_REPLACEABLE void operator delete(void* block, size_t size) noexcept {
+  api::expect_size(block, size);
+  operator delete(block);
+}
+HUGESLAB_REPLACEABLE void operator delete[](void* block, size_t size) noexcept {
+  api::expect_size(block, size);
+  operator delete[](block);
+}
+HUGESLAB_REPLACEABLE void operator delete(void* block, size_t size,
+                                          align_val_t alignment) noexcept {
+  api::expect_size(block, size);
+  operator delete(block, alignment);
+}
+HUGESLAB_REPLACEABLE void operator delete[](void* block, size_t size,
+                                            align_val_t alignment) noexcept {
+  api::expect_size(block, size);
+  operator delete[](block, alignment);
+}

@@ -1,0 +1,96 @@
+#include "process/arenas.hpp"
+
+#include "os/error.hpp"
+#include "os/log.hpp"
+#include "process/bootstrap.hpp"
+#include "process/fork.hpp"
+#include "process/publish.hpp"
+#include "process/startup.hpp"
+
+namespace hugeslab::process {
+
+constinit Arena malloc_arena;
+constinit std::atomic<bool> serving;
+
+namespace {
+
+// Constructors that run before ours may take this much; more starts the heap early.
+constexpr size_t kEarlyBytes = MiB;
+
+Arena* open_arenas[kMaxArenas];
+std::atomic<size_t> open_count;  // released after the arena that it adds
+
+const heap::Node* inherited_node_of(const void* block) {
+  for (const Arena* arena : arenas()) {
+    if (const heap::Node* node = arena->inherited_node_of(block)) return node;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::span<Arena* const> arenas() {
+  return {open_arenas, open_count.load(std::memory_order_acquire)};
+}
+
+void open_arena(Arena& arena, const Choice& choice) {
+  const size_t count = arenas().size();
+  if (count == kMaxArenas) throw Error("a process can open at most 16 arenas", EMFILE);
+  arena.open(choice);
+  guard_forks();
+  open_arenas[count] = &arena;
+  open_count.store(count + 1, std::memory_order_release);
+  publish();
+}
+
+void start_afresh(std::span<Arena* const> torn) {
+  const bool was_serving = serving.exchange(false);  // rebuilding allocates
+  for (Arena* arena : torn) arena->abandon_heap();
+  for (Arena* arena : torn) arena->rebuild_heap();
+  serving = was_serving;
+}
+
+void* allocate(const heap::Request& request) {
+  if (!serving.load(std::memory_order_acquire)) [[unlikely]] {
+    const int saved_errno = errno;
+    if (request.size > kEarlyBytes || bootstrap::used_bytes() > kEarlyBytes) start();
+    const bool early = !serving.load(std::memory_order_acquire);
+    void* const block = early ? bootstrap::allocate(request.size, request.alignment) : nullptr;
+    errno = saved_errno;
+    if (early) return block;
+  }
+  return malloc_arena.heap.allocate(request);
+}
+
+void release(void* block) {
+  for (Arena* arena : arenas()) {
+    if (arena != &malloc_arena && arena->heap.try_release(block)) return;
+    if (arena->heap.release(block)) return;
+  }
+  if (!owns(block)) os::die("free(%p): not a block of this heap", block);
+}
+
+size_t usable_size(const void* block) {
+  for (const Arena* arena : arenas()) {
+    if (const size_t size = arena->heap.usable_size(block); size != 0) return size;
+  }
+  if (bootstrap::contains(block)) return bootstrap::usable_size(block);
+  if (const heap::Node* node = inherited_node_of(block)) {
+    return node->zone_of(block)->usable_size(block);
+  }
+  os::die("realloc or malloc_usable_size(%p): not a block of this heap, or already freed", block);
+}
+
+Arena* arena_of(const void* block) {
+  for (Arena* arena : arenas()) {
+    if (arena->heap.node_of(block) != nullptr) return arena;
+  }
+  return nullptr;
+}
+
+bool owns(const void* address) {
+  return arena_of(address) != nullptr || bootstrap::contains(address) ||
+         inherited_node_of(address) != nullptr;
+}
+
+}  // namespace hugeslab::process

@@ -1,0 +1,39 @@
+// All the memory of the process, and which of it a block is from.
+#pragma once
+
+#include "process/arena.hpp"
+
+namespace hugeslab::process {
+
+inline constexpr size_t kMaxArenas = 16;
+
+// Serves malloc. Hidden, so that the fast paths reach it without a load.
+[[gnu::visibility("hidden")]] extern constinit Arena malloc_arena;
+
+// The open arenas, in the order of opening. They are never closed.
+std::span<Arena* const> arenas();
+
+// Opens `arena` and adds it to those. Throws Error. One call at a time.
+void open_arena(Arena& arena, const Choice& choice);
+
+// For a child whose copy of these arenas may be torn. Their heaps stay as they are, good only for
+// the sizes of their blocks, and each gets a new, lazy one. Throws Error. No other thread may run.
+void start_afresh(std::span<Arena* const> torn);
+
+// Whether `malloc_arena` serves requests. While it doesn't, the bootstrap area does.
+[[gnu::visibility("hidden")]] extern constinit std::atomic<bool> serving;
+
+// From the malloc arena, or whatever stands in for it. Null when full; leaves errno alone.
+void* allocate(const heap::Request& request);
+
+// These take any block of the process, and abort on a pointer that is none.
+void release(void* block);
+size_t usable_size(const void* block);
+
+// Null for a block of the bootstrap area or of an inherited heap, and for a foreign pointer.
+Arena* arena_of(const void* block);
+
+// Whether the address is anywhere in the memory that blocks come from.
+bool owns(const void* address);
+
+}  // namespace hugeslab::process

@@ -1,0 +1,96 @@
+// The statistics layout: what a process shows to `hugeslab status`, which reads it from outside.
+//
+// It holds no figures, only where the heap keeps them, so the process does no work to report.
+// This is a released format. Fields are only ever appended; a reader takes those that it knows and
+// sees the missing ones as zero. kVersion changes only if a field changes its meaning.
+#pragma once
+
+#include <cstdint>
+
+namespace hugeslab::report {
+
+inline constexpr uint32_t kVersion = 1;
+inline constexpr char kMagic[8] = {'h', 'u', 'g', 'e', 's', 'l', 'a', 'b'};
+
+// /proc/PID/maps has an empty memfd with this name, followed by the Block's address in hex.
+inline constexpr char kMarker[] = "hugeslab-status-";
+
+// A table of little-endian unsigned integers, each `width` bytes wide.
+struct Cells {
+  uint64_t address;
+  uint32_t width;
+  uint32_t columns;
+  uint32_t column_stride;
+  uint32_t rows;
+  uint64_t row_stride;
+};
+
+struct Records {
+  uint64_t address;
+  uint32_t count;
+  uint32_t size;
+};
+
+// One cell per SuperSlab.
+struct ZoneRecord {
+  Cells free_slabs;  // a bit for each slab
+  Cells homes;       // bits 0 to 14: the core + 1, or 0
+};
+
+struct NodeRecord {
+  uint64_t id;
+  uint64_t address;  // of its part of the arena
+  uint64_t arena_bytes;
+  uint64_t metadata_bytes;
+  Cells grown_bytes;
+  Cells spills;
+  Cells slabs;
+  Cells peak_slabs;
+  Cells large_blocks;
+
+  // A column for each size class.
+  Cells runs;
+  Cells blocks;  // out of their slabs
+  Cells peak_blocks;
+  Cells pool_full;  // a bit for each batch in the pool
+  Cells pool_batch;
+
+  // A row for each front.
+  Cells cpus;
+  Cells refills;
+  Cells flushes;
+  Cells tops;  // by class; less the floor, the blocks on the stack
+  Cells floors;
+
+  ZoneRecord arena;
+  ZoneRecord growth;
+  Cells vacant;  // a bit for each SuperSlab of the growth that is not mapped
+};
+
+struct ArenaRecord {
+  char name[64];
+  char backing[16];
+  char chosen_backing[16];
+  char front[16];
+  char when_full[16];
+  char fallback[256];
+  uint64_t serves_malloc;
+  uint64_t is_child;
+  uint64_t page_size;
+  Cells failures;
+  Cells drains;
+  Cells fork_copies;
+  Records nodes;
+};
+
+struct Block {
+  char magic[8];
+  uint32_t version;
+  uint32_t size;  // of this struct
+  uint64_t slab_size;
+  Cells class_sizes;
+  Cells class_slabs;
+  Records arenas;
+};
+
+}  // namespace hugeslab::report

@@ -1,0 +1,75 @@
+#include "process/startup.hpp"
+
+#include <link.h>
+#include <sysexits.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "os/log.hpp"
+#include "os/memory.hpp"
+#include "process/arenas.hpp"
+#include "process/bootstrap.hpp"
+#include "process/choice.hpp"
+#include "process/publish.hpp"
+
+namespace hugeslab::process {
+namespace {
+
+std::atomic<bool> started;
+
+// Before the program's own constructors, also when linked statically.
+[[gnu::constructor(101)]] void on_load() {
+  if (started) return;
+  // Through the dynamic linker, and through any wrapper that passes the call on.
+  void* (*volatile const process_malloc)(size_t) = std::malloc;
+  const size_t before = bootstrap::used_bytes();
+  std::free(process_malloc(1));
+  if (started || bootstrap::used_bytes() != before) return start();
+  os::log(
+      "another allocator serves malloc in this process. Link hugeslab first, or put it first "
+      "in LD_PRELOAD.");
+}
+
+}  // namespace
+
+void start() {
+  if (started.exchange(true)) return;
+  const int saved_errno = errno;
+  try {
+    const Choice& choice = *new Choice(choose_malloc_arena());
+    open_arena(malloc_arena, choice);
+    if (!choice.lazy) populate_code();
+  } catch (const std::exception& error) {
+    os::log("%s", error.what());
+    _exit(EX_CONFIG);
+  }
+  serving.store(true, std::memory_order_release);
+  errno = saved_errno;
+}
+
+void populate_code() {
+  // Our own object and libc's, which has memset and memcpy.
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t, void*) {
+        const std::span segments(object->dlpi_phdr, object->dlpi_phnum);
+        const auto holds = [&](auto* function) {
+          const uintptr_t offset = reinterpret_cast<uintptr_t>(function) - object->dlpi_addr;
+          return std::ranges::any_of(segments, [&](const auto& segment) {
+            return segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz;
+          });
+        };
+        if (!holds(&populate_code) && !holds(&memset)) return 0;
+        for (const auto& segment : segments) {
+          if (segment.p_type != PT_LOAD) continue;
+          os::populate(reinterpret_cast<void*>(object->dlpi_addr + segment.p_vaddr),
+                       segment.p_filesz, false);
+        }
+        return 0;
+      },
+      nullptr);
+  for (Arena* arena : arenas()) os::populate(arena, sizeof *arena);
+  sched_getcpu();  // the vDSO's page, for the portable front
+}
+
+}  // namespace hugeslab::process
