@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from driver.host import Failure, output_of, spawn
+from driver.host import Failure, output_of, say, spawn
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,8 @@ def _daemon(build: Build, config: Path) -> Iterator[None]:
             notices.close()
             os.unlink(address)
             yield
+    if daemon.returncode != 0:
+        say(f"hugeslabd did not end cleanly: {log.read_text().strip()}")
 
 
 def _receive(notices: socket.socket) -> list[bytes]:
