@@ -51,16 +51,17 @@ def run_load(
         ) as process,
     ):
         assert process.stdin and process.stdout
-        before = {"refills": 0, "flushes": 0}
+        visits = {"refills": 0, "flushes": 0}
         for line in process.stdout:
-            status = build.status(process.pid) if allocator.is_hugeslab else {}
-            if line == "ready\n":
-                before = status
-            else:
+            before = visits
+            if allocator.is_hugeslab:
+                status = build.status(process.pid)
+                backing = status["backing"]
+                visits = {key: sum(core[key] for core in status["cores"]) for key in before}
+            if line != "ready\n":
                 sample = json.loads(line) | pages_of(process.pid)
-                if status:
-                    backing = status["backing"]
-                    sample |= {key: status[key] - before[key] for key in ("refills", "flushes")}
+                if allocator.is_hugeslab:
+                    sample |= {key: visits[key] - before[key] for key in visits}
             print(file=process.stdin, flush=True)
         errors.seek(0)
         check_exit(process, errors.read())
