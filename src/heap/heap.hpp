@@ -54,7 +54,7 @@ class Heap {
   static constexpr size_t kMaxNodes = 64;
 
   [[gnu::always_inline]] bool try_allocate(size_t size, void*& block) {
-    return size <= kMaxSmall && fronts_.pop(class_of(size), block);
+    return __builtin_expect(size <= kMaxSmall, 1) && fronts_.pop(class_of(size), block);
   }
   [[gnu::always_inline]] bool try_release(void* block) { return fronts_.push(block); }
 

@@ -98,6 +98,10 @@ size_t Zone::claim_run(size_t slabs, Habits* habits) {
   const size_t home = core != 0 ? habits->home : 0U;
   if (home != 0) {
     if (const size_t run = free_.claim_in_word(home - 1, slabs); run != kNone) return run;
+    // Slabs are taken from the top, so a run can use those left at the bottom by reaching below.
+    const size_t bottom = (home - 1) * kSlabsPerSuperSlab;
+    const size_t end = bottom + std::countr_one(free_.words()[home - 1].load());
+    if (end > bottom && bottom % fence_ != 0 && free_.claim(end - slabs, slabs)) return end - slabs;
   }
   for (size_t word = free_.word_with_room(slabs); word != kNone;
        word = word == 0 ? kNone : free_.word_with_room(slabs, word - 1)) {
