@@ -1,6 +1,9 @@
 # One at a time: they share the kernel's pool.
 foreach name : [
   'daemon',
+  'drop_in',
+  'hosts',
+  'promises',
 ]
   test(name, pytest[0],
     args: [pytest[1], pytest[2], pytest[3], files('test_' + name + '.py'),

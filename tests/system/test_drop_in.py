@@ -1,0 +1,71 @@
+"""The entry points behave as glibc's do, whenever and however they are reached."""
+
+import resource
+import subprocess
+
+import pytest
+from harness import MIB
+
+PROGRAMS = ["family", "new_forms", "new_forms_replaced"]
+
+
+def run(command, env, **options):
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120, **options)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("on", ["glibc", "default", "portable", "checked", "smallest", "lease"])
+def test_edges(request, build, program, on):
+    env = {
+        "glibc": lambda: {},
+        "default": build.environment,
+        "portable": lambda: build.environment() | {"GLIBC_TUNABLES": "glibc.pthread.rseq=0"},
+        "checked": lambda: build.environment(library=build.checked),
+        "smallest": lambda: build.environment() | {"HUGESLAB_SIZE": "1"},
+        "lease": lambda: request.getfixturevalue("arena")(size="128MiB", when_full="fail"),
+    }[on]()
+    result = run([build.program(program)], env)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "done\n", "")
+
+
+@pytest.mark.parametrize("early_bytes", [10_000, 3_000_000])
+def test_blocks_from_before_the_heap_stay_good(build, arena, early_bytes):
+    env = arena(backing="thp")
+    env["LD_PRELOAD"] += f" {build.program('libearly.so')}"
+    result = run(["/bin/true"], env | {"EARLY_BYTES": str(early_bytes)})
+    assert (result.returncode, result.stdout, result.stderr) == (0, "early blocks are good\n", "")
+
+
+def test_dlopen_leaves_the_programs_allocator_alone_and_says_so(build):
+    result = run([build.program("habits"), "dlopen", build.library], {})
+    assert result.returncode == 0, result.stderr
+    assert "another allocator serves malloc" in result.stderr
+
+
+@pytest.mark.parametrize("limit", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+@pytest.mark.parametrize("size", [96 * MIB, 512 * MIB])
+def test_a_resource_limit_ends_in_enomem(build, limit, size):
+    env = build.environment() | ({"THEN_A_THREAD": "1"} if limit == resource.RLIMIT_AS else {})
+    result = run(
+        [build.program("habits"), "exhaust"],
+        env,
+        preexec_fn=lambda: resource.setrlimit(limit, (size, size)),
+    )
+    assert result.returncode == 0, result.stderr
+    assert size / 2 < int(result.stdout) < size
+
+
+def test_an_arena_beyond_the_address_space_limit_is_refused(build, arena):
+    result = run(
+        ["/bin/true"],
+        arena(backing="thp", size="512MiB"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (256 * MIB, 256 * MIB)),
+    )
+    assert result.returncode == 78 and "Raise RLIMIT_AS" in result.stderr
+
+
+def test_no_file_size_is_needed(build):
+    def forbid_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    assert run([build.program("new_forms")], build.environment(), preexec_fn=forbid_files).stdout
