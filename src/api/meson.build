@@ -1,5 +1,6 @@
 # The entry points, compiled once for the release library and once for the checked one.
 api_src = files('malloc.cpp', 'new.cpp')
+api_src += files('glibc.cpp', 'jemalloc.cpp', 'mallctl.cpp')
 
 # -fno-builtin: the compiler must not turn the bodies of malloc's family into calls to each other.
 api_args = ['-fno-builtin-malloc', '-fno-builtin-calloc', '-fno-builtin-free', '-fno-plt',
@@ -17,3 +18,8 @@ api_lib = static_library('api', api_src, 'blocks.cpp',
 hugeslab_so = shared_library('hugeslab', link_whole: [api_lib, core_libs],
   link_args: api_link_args, link_depends: 'exports.map', soversion: '0', install: true)
 hugeslab_a = static_library('hugeslab', link_whole: [api_lib, core_libs], install: true)
+
+hugeslab_checked_so = shared_library('hugeslab-checked',
+  api_src, 'checked/blocks.cpp', 'checked/header.cpp', 'checked/quarantine.cpp',
+  cpp_args: [api_args, '-DHUGESLAB_CHECKED'], include_directories: api_inc, link_whole: core_libs,
+  link_args: api_link_args, link_depends: 'exports.map', soversion: '0', install: true)

@@ -3,9 +3,13 @@
 foreach source : [
   'family.c',
   'fill.c',
+  'glibc_names.c',
   'habits.c',
+  'jemalloc_names.c',
+  'misuse.cpp',
   'new_forms.cpp',
   'no_kernel.c',
+  'no_misuse.cpp',
   'sandbox.c',
   'stamping.c',
 ]

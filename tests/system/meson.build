@@ -1,5 +1,7 @@
 # One at a time: they share the kernel's pool.
 foreach name : [
+  'checked',
+  'compat',
   'daemon',
   'drop_in',
   'hosts',

@@ -1,0 +1,126 @@
+// jemalloc's mallocx family and its report. A program that links jemalloc would otherwise get
+// these from there, and hand our blocks to its heap.
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include "api/blocks.hpp"
+#include "api/checked/resize.hpp"
+#include "api/summary.hpp"
+
+using namespace hugeslab;
+
+namespace {
+
+// The higher bits of the flags choose a thread cache and one of jemalloc's arenas. All are one
+// here.
+constexpr int kLogAlignmentMask = 0x3f;
+constexpr int kZeroFlag = 0x40;
+
+size_t alignment_of(int flags) {
+  return std::max(size_t{1} << (flags & kLogAlignmentMask), heap::kMinAlignment);
+}
+
+// Callers may use all of this, so it is what the family asks for: an early block is then as large
+// as nallocx says, too. Zero if no heap could serve the request.
+size_t real_size(size_t size, int flags) {
+  if (size > PTRDIFF_MAX - heap::kSlabSize || alignment_of(flags) > PTRDIFF_MAX) return 0;
+  return api::kChecked ? std::max<size_t>(size, 1) : heap::rounded_size(size, alignment_of(flags));
+}
+
+void* out_of_memory() {
+  errno = ENOMEM;
+  return nullptr;
+}
+
+// Returns the block's usable size.
+size_t zero_from(void* block, size_t offset, int flags) {
+  const size_t usable = api::usable_size(block);
+  if ((flags & kZeroFlag) != 0 && offset < usable) {
+    std::memset(static_cast<char*>(block) + offset, 0, usable - offset);
+  }
+  return usable;
+}
+
+void resize_in_place(void* block, size_t least, size_t most) {
+  if constexpr (api::kChecked) {
+    api::checked::resize_in_place(block, least);
+  } else if (process::Arena* const arena = process::arena_of(block)) {
+    if (!arena->heap.resize(block, most) && least > api::usable_size(block)) {
+      arena->heap.resize(block, least);
+    }
+  }
+}
+
+void write_stderr(void*, const char* text) {
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text, std::strlen(text));
+}
+
+}  // namespace
+
+extern "C" {
+
+HUGESLAB_EXPORT size_t nallocx(size_t size, int flags) noexcept { return real_size(size, flags); }
+
+HUGESLAB_EXPORT void* mallocx(size_t size, int flags) noexcept {
+  size = real_size(size, flags);
+  if (size == 0) return out_of_memory();
+  if ((flags & (kLogAlignmentMask | kZeroFlag)) == 0) return api::allocate(size);
+  return api::allocate(
+      {.size = size, .alignment = alignment_of(flags), .zeroed = (flags & kZeroFlag) != 0});
+}
+
+HUGESLAB_EXPORT void* rallocx(void* block, size_t size, int flags) noexcept {
+  size = real_size(size, flags);
+  if (size == 0) return out_of_memory();
+  const size_t kept = std::min(size, api::usable_size(block));
+  void* const resized = api::reallocate(block, size, alignment_of(flags));
+  if (resized != nullptr) zero_from(resized, kept, flags);
+  return resized;
+}
+
+HUGESLAB_EXPORT size_t xallocx(void* block, size_t size, size_t extra, int flags) noexcept {
+  const size_t before = api::usable_size(block);
+  if (real_size(size, flags) == 0) return before;
+  resize_in_place(block, size, size + std::min(extra, PTRDIFF_MAX - size));
+  return zero_from(block, before, flags);
+}
+
+HUGESLAB_EXPORT size_t sallocx(const void* block, int) noexcept { return api::usable_size(block); }
+
+HUGESLAB_EXPORT void dallocx(void* block, int) noexcept { api::release(block); }
+
+HUGESLAB_EXPORT void sdallocx(void* block, size_t size, int flags) noexcept {
+  api::expect_size(block, real_size(size, flags));
+  api::release(block);
+}
+
+using Writer = void (*)(void* context, const char* text);
+
+// Where the report goes by default, if the program sets it. Weak, since programs also define it.
+HUGESLAB_EXPORT [[gnu::weak]] Writer malloc_message = nullptr;
+
+// Of jemalloc's options only J, for JSON, matters: the others leave out parts that this lacks.
+HUGESLAB_EXPORT void malloc_stats_print(Writer writer, void* context, const char* options) {
+  const api::Summary sum = api::summarize();
+  const bool json = options != nullptr && std::strchr(options, 'J') != nullptr;
+  char text[512];
+  std::snprintf(
+      text, sizeof text,
+      json ? R"({"jemalloc":{"version":"%s-hugeslab","stats":{"allocated":%zu,"active":%zu,)"
+             R"("metadata":%zu,"resident":%zu,"mapped":%zu,"retained":0,)"
+             R"("cached":%zu,"grown":%zu}}})"
+           : "___ Begin hugeslab statistics ___\n"
+             "Version: \"%s-hugeslab\"\n"
+             "Allocated: %zu, active: %zu, metadata: %zu, resident: %zu, mapped: %zu, retained: 0\n"
+             "Cached: %zu, grown: %zu\n"
+             "--- End hugeslab statistics ---\n",
+      HUGESLAB_VERSION, sum.live, sum.active, sum.metadata, sum.mapped, sum.mapped, sum.cached,
+      sum.grown);
+  if (writer == nullptr) writer = malloc_message != nullptr ? malloc_message : write_stderr;
+  writer(context, text);
+}
+
+}  // extern "C"

@@ -1,0 +1,266 @@
+// jemalloc's interface. The argument names a case. Some cases also run on jemalloc itself, which
+// shows that what they expect is what its users expect.
+#include <err.h>
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "cases.h"
+
+// Weak, since they come from whichever library is preloaded.
+#define PRELOADED __attribute__((weak))
+PRELOADED void* mallocx(size_t size, int flags);
+PRELOADED void* rallocx(void* block, size_t size, int flags);
+PRELOADED size_t xallocx(void* block, size_t size, size_t extra, int flags);
+PRELOADED size_t sallocx(const void* block, int flags);
+PRELOADED size_t nallocx(size_t size, int flags);
+PRELOADED void dallocx(void* block, int flags);
+PRELOADED void sdallocx(void* block, size_t size, int flags);
+PRELOADED int mallctl(const char* name, void* old, size_t* old_size, void* new, size_t new_size);
+PRELOADED int mallctlnametomib(const char* name, size_t* mib, size_t* depth);
+PRELOADED int mallctlbymib(const size_t* mib, size_t depth, void* old, size_t* old_size, void* new,
+                           size_t new_size);
+PRELOADED void malloc_stats_print(void (*write)(void*, const char*), void* context,
+                                  const char* options);
+
+enum { kZero = 0x40 };
+
+// Fails unless the value has exactly that size, which is at most a word.
+static size_t get(const char* name, size_t size) {
+  size_t value = 0;
+  if (mallctl(name, &value, &size, NULL, 0) != 0) errx(1, "can't read %s", name);
+  return value;
+}
+
+static size_t figure(const char* name) {
+  uint64_t epoch = 1;
+  size_t size = sizeof epoch;
+  EXPECT(mallctl("epoch", &epoch, &size, &epoch, size) == 0);
+  return get(name, sizeof(size_t));
+}
+
+static bool all_are(const char* bytes, size_t from, size_t to, char value) {
+  while (from < to && bytes[from] == value) ++from;
+  return from >= to;
+}
+
+static void leave_dirty(size_t size, int flags) {
+  void* const block = mallocx(size, flags);
+  dallocx(memset(block, 0xff, sallocx(block, 0)), 0);
+}
+
+static void sizes(void) {
+  for (int log_alignment = 0; log_alignment <= 22; ++log_alignment) {
+    for (size_t size = 1; size < 3 * MIB; size += size / 2 + 1) {
+      leave_dirty(size, log_alignment);
+      char* const block = mallocx(size, log_alignment | kZero);
+      const size_t real = nallocx(size, log_alignment);
+      EXPECT(block != NULL && (uintptr_t)block % ((size_t)1 << log_alignment) == 0);
+      EXPECT(real >= size && sallocx(block, 0) == real && all_are(block, 0, real, 0));
+      sdallocx(block, size % 2 ? size : real, log_alignment);
+    }
+  }
+  EXPECT(nallocx(SIZE_MAX, 0) == 0 && nallocx(1, 63) == 0);
+  EXPECT(mallocx(SIZE_MAX, 0) == NULL && mallocx(1, 63) == NULL);
+}
+
+static void* early_block;
+static void allocate_early(void) { early_block = mallocx(1000, 0); }
+__attribute__((section(".preinit_array"),
+               used)) static void (*const preinit)(void) = allocate_early;
+
+static void early(void) {
+  EXPECT(sallocx(early_block, 0) == nallocx(1000, 0));
+  EXPECT(xallocx(early_block, 5000, 0, 0) == nallocx(1000, 0));
+  sdallocx(early_block, 1000, 0);
+}
+
+static void moving(void) {
+  char* block = mallocx(1, 0);
+  size_t filled = 0;
+  while (filled < 8 * MIB) {
+    memset(block, 7, filled = sallocx(block, 0));
+    const size_t size = filled + filled / 7 + 1;
+    leave_dirty(size, 8);
+    block = rallocx(block, size, 8 | kZero);
+    EXPECT(block != NULL && (uintptr_t)block % 256 == 0);
+    EXPECT(all_are(block, 0, filled, 7) && all_are(block, filled, sallocx(block, 0), 0));
+  }
+  EXPECT(rallocx(block, SIZE_MAX, 0) == NULL && all_are(block, 0, filled, 7));
+  block = rallocx(block, 100, 0);
+  EXPECT(all_are(block, 0, 100, 7));
+  sdallocx(block, 100, 0);
+}
+
+static void in_place(void) {
+  void* const small = mallocx(100, 0);
+  EXPECT(xallocx(small, 5000, 0, 0) == nallocx(100, 0));
+  sdallocx(small, 100, 0);
+
+  char* const large = memset(mallocx(4 * MIB, 0), 7, 4 * MIB);
+  EXPECT(xallocx(large, MIB, 0, 0) == MIB);
+  const size_t grown = xallocx(large, 2 * MIB, SIZE_MAX, kZero);
+  EXPECT(grown >= 2 * MIB && sallocx(large, 0) == grown);
+  EXPECT(all_are(large, 0, MIB, 7) && all_are(large, MIB, grown, 0));
+  EXPECT(xallocx(large, SIZE_MAX, 0, 0) == grown);
+  sdallocx(large, grown, 0);
+}
+
+static void errors(void) {
+  size_t value = 0, size = sizeof value;
+  const char* const unknown[] = {"",
+                                 "nothing",
+                                 "stats",
+                                 "stats.allocated.0",
+                                 "stats.0",
+                                 "arena.x.purge",
+                                 "arena.-1.purge",
+                                 "arena.4000.purge",
+                                 "arenas.bin.999.size",
+                                 "stats.arenas.0.bins.0.curregs.a.b"};
+  for (size_t i = 0; i < sizeof unknown / sizeof *unknown; ++i) {
+    if (mallctl(unknown[i], &value, &size, NULL, 0) != ENOENT) errx(1, "%s exists", unknown[i]);
+  }
+  EXPECT(mallctl("stats.allocated", NULL, NULL, &value, size) == EPERM);
+  EXPECT(mallctl("stats.allocated", NULL, NULL, NULL, 0) == 0);
+  EXPECT(mallctl("thread.tcache.flush", &value, &size, NULL, 0) == EPERM);
+  EXPECT(mallctl("epoch", NULL, NULL, &value, 4) == EINVAL);
+  EXPECT(mallctl("background_thread", NULL, NULL, &value, 4) == EINVAL);
+  EXPECT(mallctl("tcache.destroy", NULL, NULL, NULL, 0) == EINVAL);
+  value = SIZE_MAX, size = 4;
+  EXPECT(mallctl("arenas.quantum", &value, &size, NULL, 0) == EINVAL && value >> 32 == UINT32_MAX);
+}
+
+static void types(void) {
+  const char* const words[] = {"stats.metadata",
+                               "stats.retained",
+                               "stats.arenas.0.pdirty",
+                               "stats.arenas.4096.pmuzzy",
+                               "stats.arenas.0.resident",
+                               "stats.arenas.0.mapped",
+                               "stats.background_thread.num_threads"};
+  for (size_t i = 0; i < sizeof words / sizeof *words; ++i) figure(words[i]);
+  EXPECT(get("config.stats", sizeof(bool)) && !get("background_thread", sizeof(bool)));
+  EXPECT(!get("opt.background_thread", sizeof(bool)));
+  get("config.prof", sizeof(bool));
+  get("thread.tcache.enabled", sizeof(bool));
+  EXPECT(strchr((const char*)get("version", sizeof(char*)), '.') != NULL);
+  EXPECT(get("arenas.bin.3.slab_size", sizeof(size_t)) >=
+         get("arenas.bin.3.size", sizeof(size_t)) * get("arenas.bin.3.nregs", sizeof(uint32_t)));
+  EXPECT(mallctl("thread.tcache.flush", NULL, NULL, NULL, 0) == 0);
+  EXPECT(mallctl("arena.4096.decay", NULL, NULL, NULL, 0) == 0);
+}
+
+static void mibs(void) {
+  size_t mib[8], depth = 8, previous = 0;
+  EXPECT(mallctlnametomib("arenas.bin.0.size", mib, &depth) == 0 && depth == 4);
+  const unsigned bins = get("arenas.nbins", sizeof(unsigned));
+  size_t value = 0, size = sizeof value;
+  for (mib[2] = 0; mib[2] < bins; ++mib[2], previous = value) {
+    EXPECT(mallctlbymib(mib, depth, &value, &size, NULL, 0) == 0);
+    EXPECT(value == nallocx(previous + 1, 0));
+  }
+  mib[2] = 999;
+  EXPECT(mallctlbymib(mib, depth, &value, &size, NULL, 0) == ENOENT);
+  EXPECT(mallctlbymib(mib, 2, &value, &size, NULL, 0) == ENOENT);
+  mib[0] = 99999;
+  EXPECT(mallctlbymib(mib, depth, &value, &size, NULL, 0) == ENOENT);
+  EXPECT(mallctlnametomib("arenas.nothing", mib, &depth) == ENOENT);
+  depth = 2;
+  EXPECT(mallctlnametomib("arenas.bin.0.size", mib, &depth) == 0 && depth == 2 && mib[2] == 999);
+}
+
+// As Redis does for Lua, from 7.4.
+static void own_arena(void) {
+  const unsigned arena = get("arenas.create", sizeof(unsigned));
+  unsigned cache = get("tcache.create", sizeof(unsigned));
+  EXPECT(get("arenas.narenas", sizeof(unsigned)) == arena + 1);
+  const int flags = (int)((arena + 1) << 20 | (cache + 2) << 8);
+  dallocx(rallocx(mallocx(10, flags), 1000, flags), flags);
+  char name[64];
+  snprintf(name, sizeof name, "stats.arenas.%u.large.allocated", arena);
+  EXPECT(figure(name) == 0);
+  EXPECT(mallctl("tcache.flush", NULL, NULL, &cache, sizeof cache) == 0);
+  EXPECT(mallctl("tcache.destroy", NULL, NULL, &cache, sizeof cache) == 0);
+}
+
+static void statistics(void) {
+  enum { kBlocks = 100000 };
+  static void* blocks[kBlocks];
+  const size_t before = figure("stats.allocated");
+  const size_t resident = figure("stats.resident");
+  for (int i = 0; i < kBlocks; ++i) blocks[i] = malloc(i == 0 ? 10 * MIB : 1024);
+  const size_t allocated = figure("stats.allocated");
+  EXPECT(allocated == before + 10 * MIB + (kBlocks - 1) * 1024);
+  EXPECT(figure("stats.arenas.0.large.allocated") == 10 * MIB);
+  EXPECT(figure("stats.arenas.4096.small.allocated") == allocated - 10 * MIB);
+  const size_t active = figure("stats.active");
+  EXPECT(active >= allocated && active < allocated + MIB && active < figure("stats.resident"));
+  EXPECT(figure("stats.arenas.0.pactive") * figure("arenas.page") == active);
+  EXPECT(figure("arenas.bin.31.size") == 1024);
+  const size_t out_of_slabs = figure("stats.arenas.0.bins.31.curregs");
+  EXPECT(out_of_slabs >= kBlocks - 1 && out_of_slabs < kBlocks + 1000);
+  EXPECT(figure("stats.arenas.0.bins.31.curslabs") / 10 == kBlocks / 64 / 10);
+
+  for (int i = 0; i < kBlocks; ++i) free(blocks[i]);
+  EXPECT(figure("stats.allocated") == before && figure("stats.resident") > resident);
+  EXPECT(mallctl("arena.4096.purge", NULL, NULL, NULL, 0) == 0);
+  EXPECT(figure("stats.resident") == resident);
+}
+
+static long faults(void) {
+  struct rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+__attribute__((noinline)) static void touch_stack(void) {
+  char stack[8192];
+  explicit_bzero(stack, sizeof stack);
+}
+
+// What Redis's cron asks, from its very first round. Any other system call is fatal.
+static void cron(void) {
+  struct sock_filter rules[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getrusage, 2, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 1, 0),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  const struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+  touch_stack();
+  EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+  EXPECT(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+  const long before = faults();
+  for (int round = 0; round < 100; ++round) {
+    figure("stats.resident");
+    figure("stats.active");
+    figure("stats.allocated");
+    nallocx(round + 1, 0);
+  }
+  _exit((int)(faults() - before));
+}
+
+static void print(void* file, const char* text) { fputs(text, file); }
+
+static void reports(void) {
+  void* const block = malloc(10 * MIB);
+  malloc_stats_print(NULL, NULL, NULL);
+  malloc_stats_print(print, stdout, "gJ");
+  free(block);
+}
+
+int main(int argc, char** argv) {
+  const struct Case cases[] = {CASE(sizes),      CASE(early), CASE(moving),  CASE(in_place),
+                               CASE(errors),     CASE(types), CASE(mibs),    CASE(own_arena),
+                               CASE(statistics), CASE(cron),  CASE(reports), {NULL, NULL}};
+  return run_case(cases, argc, argv);
+}
