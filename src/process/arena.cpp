@@ -60,6 +60,7 @@ void Arena::open(const Choice& chosen) {
   is_child = chosen.lazy;
   const config::Arena& settings = chosen.settings;
   const os::Topology topology = os::read_topology();
+  binds_memory_ = spans_nodes(topology);
   const bool may_fall_back = settings.if_unavailable == config::IfUnavailable::kThp;
   const auto fall_back = [&](const std::string& reason, const char* instead) {
     os::log("%s Using %s instead, as if_unavailable allows.", reason.c_str(), instead);
@@ -85,11 +86,12 @@ void Arena::open(const Choice& chosen) {
   }
 
   try {
-    reserve(instance.file ? instance.plan : config::plan(settings, topology));
+    reserve(instance.file ? instance.plan : config::plan(settings, topology), !!instance.file);
     if (instance.file) {
       map_instance(instance);
+      dump_shared_huge_pages();
     } else {
-      map_anonymous(chosen.lazy, spans_nodes(topology));
+      map_anonymous(chosen.lazy);
     }
     build(topology, chosen.lazy);
   } catch (...) {
@@ -105,14 +107,21 @@ lease::Instance Arena::acquire() const {
              : lease::fill(settings, config::plan(settings, os::read_topology()));
 }
 
+size_t Arena::bytes() const {
+  size_t total = 0;
+  for (const heap::NodeMemory& part : parts()) total += part.arena.size();
+  return total;
+}
+
 // Each node's part gets address space of its own, with its room for growth below it.
-void Arena::reserve(const config::Plan& plan) {
+void Arena::reserve(const config::Plan& plan, bool hugetlb) {
   part_count_ = 0;
   if (plan.size() > std::size(parts_)) throw Error("an arena can span at most 64 nodes");
   size_t arena_bytes = 0;
   for (const auto& [node, pages] : plan) arena_bytes += pages * kHugePage;
+  const size_t mappings = hugetlb ? 3 : 1;  // the view, and a child's copy during a fork
   size_t growth = choice->settings.when_full == config::WhenFull::kGrow
-                      ? address_space_for_growth(arena_bytes, plan.size())
+                      ? address_space_for_growth(mappings * arena_bytes, plan.size())
                       : 0;
 
   for (const auto& [node, pages] : plan) {
@@ -134,6 +143,7 @@ void Arena::reserve(const config::Plan& plan) {
 }
 
 void Arena::unreserve() {
+  if (view_ != nullptr) munmap(std::exchange(view_, nullptr), bytes());
   for (const heap::NodeMemory& part : parts()) {
     munmap(part.arena.data() - part.reserve_bytes, part.reserve_bytes + part.arena.size());
   }
@@ -147,23 +157,42 @@ void Arena::map_instance(const lease::Instance& instance) {
   for (const heap::NodeMemory& part : parts()) {
     char* const start = part.arena.data();
     const size_t bytes = part.arena.size();
-    // MADV_DONTFORK keeps even a raw clone() out of its parent's heap.
     if (mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, instance.file.get(),
-             offset) == MAP_FAILED ||
-        madvise(start, bytes, MADV_DONTFORK) != 0 || !os::populate(start, bytes)) {
+             offset) == MAP_FAILED) {
       throw_errno("can't map the huge pages of arena \"" + choice->settings.name + '"');
     }
     offset += static_cast<off_t>(bytes);
   }
-  dump_shared_huge_pages();
+  keep_from_children(instance);
 }
 
-void Arena::map_anonymous(bool lazy, bool bind) {
+// MADV_DONTFORK keeps even a raw clone() out of its parent's heap.
+void Arena::keep_from_children(const lease::Instance& instance) {
+  const config::Arena& settings = choice->settings;
+  for (const heap::NodeMemory& part : parts()) {
+    if (madvise(part.arena.data(), part.arena.size(), MADV_DONTFORK) != 0 ||
+        !os::populate(part.arena.data(), part.arena.size())) {
+      throw_errno("can't map the huge pages of arena \"" + settings.name + '"');
+    }
+  }
+  if (settings.threaded_fork != config::ThreadedFork::kExact) return;
+  void* const view = mmap(nullptr, bytes(), PROT_NONE, MAP_SHARED, instance.file.get(), 0);
+  if (view == MAP_FAILED) {
+    throw Error("no address space to map arena \"" + settings.name +
+                    "\" twice, as threaded_fork = \"exact\" does. Raise RLIMIT_AS (ulimit -v, "
+                    "LimitAS=), or make the arena smaller.",
+                ENOMEM);
+  }
+  view_ = static_cast<char*>(view);
+  madvise(view_, bytes(), MADV_DONTDUMP);
+}
+
+void Arena::map_anonymous(bool lazy) {
   backing = Backing::kThp;
   for (const heap::NodeMemory& part : parts()) {
     char* const start = part.arena.data();
     const size_t bytes = part.arena.size();
-    if (bind && !os::prefer_node(start, bytes, part.id) && !lazy) {
+    if (binds_memory_ && !os::prefer_node(start, bytes, part.id) && !lazy) {
       char reason[128];
       std::snprintf(reason, sizeof reason,
                     "can't place memory on node %u (mbind: %s), so it may "
@@ -197,11 +226,20 @@ void Arena::build(const os::Topology& topology, bool lazy) {
               .cpus = cpus,
               .rseq = os::enable_rseq(),
               .populate = !lazy,
-              .bind = spans_nodes(topology),
+              .bind = binds_memory_,
               .fence_bytes = choice->fenced ? kRangeBytes : 0});
 }
 
+void Arena::adopt_copy(const lease::Instance* instance) {
+  view_ = nullptr;
+  is_child = instance == nullptr;
+  if (instance != nullptr) return keep_from_children(*instance);
+  backing = Backing::kCopy;
+  page_size = thp_is_on() ? kHugePage : os::page_size();
+}
+
 void Arena::abandon_heap() {
+  view_ = nullptr;
   for (const heap::Node* node : heap.nodes()) {
     void* const link = bootstrap::allocate(sizeof(Inherited), alignof(Inherited));
     if (link == nullptr) os::die("out of memory in the child of a fork");
@@ -214,12 +252,16 @@ void Arena::rebuild_heap() {
   config::Plan plan;
   for (const heap::NodeMemory& part : parts())
     plan.push_back({part.id, part.arena.size() / kHugePage});
-  const os::Topology topology = os::read_topology();
-  reserve(plan);
-  map_anonymous(true, spans_nodes(topology));
-  build(topology, true);
-  backing = Backing::kCopy;
-  page_size = os::page_size();
+  is_child = next_instance == nullptr;
+  reserve(plan, !is_child);
+  if (is_child) {
+    map_anonymous(true);
+    backing = Backing::kCopy;
+    page_size = os::page_size();
+  } else {
+    map_instance(*next_instance);
+  }
+  build(os::read_topology(), is_child);
 }
 
 const heap::Node* Arena::inherited_node_of(const void* block) const {

@@ -33,7 +33,10 @@ struct Arena {
   // Another filled instance of the chosen backing, which is reserved or hugetlb.
   lease::Instance acquire() const;
 
-  // The two halves of process::start_afresh.
+  // In a child whose exact copy is in place: on this instance, or else in ordinary memory.
+  void adopt_copy(const lease::Instance* instance);
+
+  // The two halves of process::start_afresh. The new heap is on `next_instance`, if there is one.
   void abandon_heap();
   void rebuild_heap();
   // The node of an earlier heap that has this block.
@@ -43,6 +46,13 @@ struct Arena {
   bool is_hugetlb() const { return backing == Backing::kReserved || backing == Backing::kHugetlb; }
   // Each node's part of the arena, in the order of an instance's plan.
   std::span<const heap::NodeMemory> parts() const { return {parts_, part_count_}; }
+
+  // A second, inaccessible mapping of the whole instance, for the child of an exact fork to copy
+  // from. It can't be made later, since no descriptor is kept. Every child inherits it, because
+  // newer kernels can't undo MADV_DONTFORK on such pages, and drops it in Copy::install().
+  char* view() const { return view_; }
+  // Whether the machine has several nodes to choose from.
+  bool binds_memory() const { return binds_memory_; }
 
   // Says, for `status`, why the arena is not what was chosen.
   void note_fallback(const char* reason);
@@ -54,6 +64,7 @@ struct Arena {
   char fallback[256] = {};
   heap::Relaxed<uint64_t> fork_copies;
   bool is_child = false;  // by fork or exec, of the process that holds the chosen arena
+  const lease::Instance* next_instance = nullptr;
 
  private:
   struct Inherited {
@@ -61,14 +72,18 @@ struct Arena {
     const Inherited* older;
   };
 
-  void reserve(const config::Plan& plan);
+  size_t bytes() const;
+  void reserve(const config::Plan& plan, bool hugetlb);
   void unreserve();
   void map_instance(const lease::Instance& instance);
-  void map_anonymous(bool lazy, bool bind);
+  void keep_from_children(const lease::Instance& instance);
+  void map_anonymous(bool lazy);
   void build(const os::Topology& topology, bool lazy);
 
   heap::NodeMemory parts_[heap::Heap::kMaxNodes] = {};
   size_t part_count_ = 0;
+  char* view_ = nullptr;
+  bool binds_memory_ = false;
   const Inherited* inherited_ = nullptr;
 };
 

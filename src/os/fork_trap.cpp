@@ -1,0 +1,160 @@
+#include "os/fork_trap.hpp"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+
+#include "os/log.hpp"
+#include "os/units.hpp"
+
+namespace hugeslab::os {
+
+pid_t ForkCall::operator()() const {
+  const auto& [flags, stack, third, fourth, fifth] = arguments;
+  const long pid = syscall(SYS_clone, flags, stack, third, fourth, fifth);
+  return static_cast<pid_t>(pid < 0 ? -errno : pid);
+}
+
+#ifdef __x86_64__
+
+namespace {
+
+constexpr int kUserDispatch = 2;        // SYS_USER_DISPATCH, which glibc's headers lack
+constexpr size_t kKernelMaskBytes = 8;  // all that a signal frame has of a sigset_t
+constexpr size_t kRestorerBytes = 16;   // glibc's call of rt_sigreturn
+
+// The kernel reads this at each system call of the trapped thread.
+volatile char selector = SYSCALL_DISPATCH_FILTER_ALLOW;
+std::atomic<pthread_t> trapped_thread;
+struct sigaction program_action;
+
+ForkHook fork_hook;
+ForkCall caught;
+pid_t outcome;
+
+// The thread's own stack may be a block of the heap, as a coroutine's is. Its frames, the signal's
+// among them, then lie still while the hook runs, and reach the child like any other block.
+pid_t run_hook_on_own_stack() {
+  alignas(16) static char stack[128 * KiB];
+  static ucontext_t there, back;
+  getcontext(&there);
+  there.uc_stack = {.ss_sp = stack, .ss_flags = 0, .ss_size = sizeof stack};
+  there.uc_link = &back;
+  makecontext(&there, +[] { outcome = fork_hook(caught); }, 0);
+  swapcontext(&back, &there);
+  return outcome;
+}
+
+// A call that comes before the fork: a wait for one of glibc's locks, the signal mask that newer
+// versions set, or anything at all from an atfork handler that runs after ours.
+long pass_through(long number, const long (&argument)[6], sigset_t& mask_on_return) {
+  if (number == SYS_clone || number == SYS_clone3 || number == SYS_vfork) {
+    log("an atfork handler that was registered before hugeslab's can't start a thread or a "
+        "program. Preload libhugeslab.so, or link with it.");
+    return -EAGAIN;
+  }
+  const bool masks = number == SYS_rt_sigprocmask;
+  if (masks) syscall(number, SIG_SETMASK, &mask_on_return, nullptr, kKernelMaskBytes);
+  long result =
+      syscall(number, argument[0], argument[1], argument[2], argument[3], argument[4], argument[5]);
+  if (result == -1) result = -errno;
+  if (masks) {
+    syscall(number, SIG_BLOCK, nullptr, &mask_on_return, kKernelMaskBytes);
+    sigdelset(&mask_on_return, SIGSYS);  // a trap with this blocked would be fatal
+  }
+  return result;
+}
+
+// Dispositions are shared, so the SIGSYS of another thread's seccomp filter comes here too.
+void pass_to_program(int signal, siginfo_t* info, void* context) {
+  if (program_action.sa_handler == SIG_DFL) {
+    sigaction(signal, &program_action, nullptr);
+    raise(signal);
+  } else if (program_action.sa_handler != SIG_IGN) {
+    program_action.sa_sigaction(signal, info, context);
+  }
+}
+
+void on_sigsys(int signal, siginfo_t* info, void* context) {
+  if (info->si_code != kUserDispatch || trapped_thread != pthread_self()) {
+    return pass_to_program(signal, info, context);
+  }
+  selector = SYSCALL_DISPATCH_FILTER_ALLOW;
+  const int saved_errno = errno;
+  auto& interrupted = *static_cast<ucontext_t*>(context);
+  greg_t* const registers = interrupted.uc_mcontext.gregs;
+  const long argument[] = {registers[REG_RDI], registers[REG_RSI], registers[REG_RDX],
+                           registers[REG_R10], registers[REG_R8],  registers[REG_R9]};
+
+  if (info->si_syscall == SYS_clone && (argument[0] & CLONE_VM) == 0) {
+    clear_fork_trap();
+    caught = {{argument[0], argument[1], argument[2], argument[3], argument[4]}};
+    registers[REG_RAX] = run_hook_on_own_stack();
+  } else {
+    registers[REG_RAX] = pass_through(info->si_syscall, argument, interrupted.uc_sigmask);
+    selector = SYSCALL_DISPATCH_FILTER_BLOCK;
+  }
+  errno = saved_errno;
+}
+
+void give_back_sigsys() {
+  struct sigaction latest = {};
+  sigaction(SIGSYS, &program_action, &latest);
+  if (latest.sa_sigaction != on_sigsys) sigaction(SIGSYS, &latest, nullptr);  // set meanwhile
+}
+
+}  // namespace
+
+bool set_fork_trap(ForkHook hook) {
+  struct sigaction action = {};
+  action.sa_sigaction = on_sigsys;
+  action.sa_flags = SA_SIGINFO;
+  sigfillset(&action.sa_mask);
+  // Read first: another thread may enter the handler as soon as it is set.
+  if (sigaction(SIGSYS, nullptr, &program_action) != 0 ||
+      sigaction(SIGSYS, &action, nullptr) != 0) {
+    return false;
+  }
+  // The return from the handler is the one call that is never trapped.
+  sigaction(SIGSYS, nullptr, &action);
+  if (prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, action.sa_restorer, kRestorerBytes,
+            &selector) != 0) {
+    give_back_sigsys();
+    return false;
+  }
+  sigset_t sigsys;
+  sigemptyset(&sigsys);
+  sigaddset(&sigsys, SIGSYS);
+  pthread_sigmask(SIG_UNBLOCK, &sigsys, nullptr);
+
+  fork_hook = hook;
+  trapped_thread = pthread_self();
+  selector = SYSCALL_DISPATCH_FILTER_BLOCK;
+  return true;
+}
+
+void clear_fork_trap() {
+  if (trapped_thread.exchange({}) == pthread_t{}) return;
+  selector = SYSCALL_DISPATCH_FILTER_ALLOW;
+  prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF, 0L, 0L, 0L);
+  give_back_sigsys();
+}
+
+#else
+
+bool set_fork_trap(ForkHook) {
+  errno = ENOSYS;
+  return false;
+}
+
+void clear_fork_trap() {}
+
+#endif
+
+}  // namespace hugeslab::os

@@ -1,0 +1,29 @@
+// Catches the system call in the middle of glibc's fork(), by Syscall User Dispatch.
+//
+// Atfork handlers are too far from that call: glibc writes to the heap between them and it, in both
+// processes, and they can't make it fail.
+#pragma once
+
+#include <sys/types.h>
+
+namespace hugeslab::os {
+
+// The call that was caught.
+struct ForkCall {
+  // Makes it. Returns the pid, 0 in the child, or -errno.
+  pid_t operator()() const;
+
+  long arguments[5];
+};
+
+// Stands in for the call and returns as it does. Runs on a stack of its own, with signals blocked.
+using ForkHook = pid_t (*)(const ForkCall& call);
+
+// Sends this thread's next fork to `hook`. False, with errno set, where the kernel can't.
+// One thread at a time, and it must have blocked its signals; this unblocks SIGSYS.
+bool set_fork_trap(ForkHook hook);
+
+// Needed only if no fork came.
+void clear_fork_trap();
+
+}  // namespace hugeslab::os

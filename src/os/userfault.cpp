@@ -1,0 +1,64 @@
+#include "os/userfault.hpp"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "os/file.hpp"
+
+namespace hugeslab::os {
+namespace {
+
+uffdio_range range_of(std::span<char> range) {
+  return {reinterpret_cast<uintptr_t>(range.data()), range.size()};
+}
+
+}  // namespace
+
+// Not UFFD_USER_MODE_ONLY, which needs no privilege: a read() into the heap would fail with EFAULT.
+bool Userfault::open() {
+  constexpr int kFlags = O_CLOEXEC | O_NONBLOCK;
+  fd_ = static_cast<int>(syscall(SYS_userfaultfd, kFlags));
+  if (fd_ < 0) {
+    const Fd device(::open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
+    if (device) fd_ = ioctl(device.get(), USERFAULTFD_IOC_NEW, kFlags);
+  }
+  uffdio_api api = {.api = UFFD_API, .features = UFFD_FEATURE_MINOR_HUGETLBFS, .ioctls = 0};
+  if (fd_ >= 0 && syscall(SYS_ioctl, fd_, UFFDIO_API, &api) != 0) close();
+  return fd_ >= 0;
+}
+
+void Userfault::close() {
+  if (fd_ >= 0) syscall(SYS_close, std::exchange(fd_, -1));
+}
+
+bool Userfault::watch(std::span<char> range) const {
+  uffdio_register request = {range_of(range), UFFDIO_REGISTER_MODE_MINOR, 0};
+  return syscall(SYS_ioctl, fd_, UFFDIO_REGISTER, &request) == 0;
+}
+
+void Userfault::unwatch(std::span<char> range) const {
+  uffdio_range request = range_of(range);
+  syscall(SYS_ioctl, fd_, UFFDIO_UNREGISTER, &request);
+  syscall(SYS_ioctl, fd_, UFFDIO_WAKE, &request);  // unregistering wakes only for missing pages
+}
+
+bool Userfault::withhold(std::span<char> range) {
+  return syscall(SYS_madvise, range.data(), range.size(), MADV_DONTNEED) == 0;
+}
+
+// Fails once the process has exited or called exec, and then nobody is waiting.
+void Userfault::hand_back(std::span<char> range) const {
+  uffdio_continue request = {range_of(range), 0, 0};
+  syscall(SYS_ioctl, fd_, UFFDIO_CONTINUE, &request);
+}
+
+uintptr_t Userfault::next_fault() const {
+  uffd_msg message = {};
+  const bool got = syscall(SYS_read, fd_, &message, sizeof message) == sizeof message;
+  return got ? message.arg.pagefault.address : 0;
+}
+
+}  // namespace hugeslab::os

@@ -1,0 +1,116 @@
+#include "process/fork/attempt.hpp"
+
+#include <sys/single_threaded.h>
+#include <sys/stat.h>
+#include <sysexits.h>
+
+#include "os/log.hpp"
+
+namespace hugeslab::process {
+namespace {
+
+// glibc knows only whether there ever was a second thread. A "no" stays true until the clone,
+// since only this thread could start one.
+bool has_other_threads() {
+  struct stat tasks = {};  // has two links, and one for each thread
+  return __libc_single_threaded == 0 &&
+         (stat("/proc/self/task", &tasks) != 0 || tasks.st_nlink != 3);
+}
+
+// A thread can be joined a moment before the kernel stops counting it.
+bool other_threads_end() {
+  for (int waits = 0; waits < 50; ++waits) {
+    usleep(1000);
+    if (!has_other_threads()) return true;
+  }
+  return false;
+}
+
+[[noreturn]] void give_up(const char* reason) {
+  os::log("the child of a fork has no heap: %s", reason);
+  _exit(EX_OSERR);
+}
+
+}  // namespace
+
+bool is_in_hugetlb_arena(const void* address) {
+  return std::ranges::any_of(arenas(), [&](const Arena* arena) {
+    const heap::Node* const node = arena->heap.node_of(address);
+    return arena->is_hugetlb() && node != nullptr && node->arena.contains(address);
+  });
+}
+
+void Attempt::prepare() {
+  // The kernel writes the child's thread id and rseq fields there before the child's first step.
+  if (is_in_hugetlb_arena(&errno)) {
+    throw Error(
+        "this thread was created on a stack from malloc, so its control block is in the heap. "
+        "Take that stack from mmap, or fork on another thread.");
+  }
+  threaded_ = has_other_threads();
+  size_t handovers = 0;
+  for (Arena* arena : arenas()) {
+    if (!arena->is_hugetlb()) continue;
+    Copy* const copy = new (&copies_[count_]) Copy(*arena, choose_method(*arena));
+    ++count_;
+    if (copy->method == Method::kHandover) handed_over_[handovers++] = copy;
+  }
+  if (handovers != 0) handover_.prepare({handed_over_, handovers});
+}
+
+Method Attempt::choose_method(const Arena& arena) {
+  const config::Arena& settings = arena.choice->settings;
+  if (!threaded_) return Method::kAlone;
+  if (settings.threaded_fork == config::ThreadedFork::kCopy) return Method::kBesideThreads;
+  if (handover_.open()) return Method::kHandover;
+
+  const int code = errno;
+  if (other_threads_end()) return Method::kAlone;
+  throw Error("this process has threads, and an exact copy of arena \"" + settings.name +
+              "\" needs userfaultfd: " + std::strerror(code) +
+              (code == EMFILE ? ". Raise the limit on open files (ulimit -n)."
+                              : ". Give it access to /dev/userfaultfd, or set threaded_fork = "
+                                "\"copy\" if the child only calls exec or the threads are idle."));
+}
+
+pid_t Attempt::fork(const os::ForkCall& call) {
+  fill_copies();
+  const pid_t pid = handover_.fork(call);
+  if (pid == 0) set_up_child();
+  if (pid > 0) count_copies();
+  return pid;
+}
+
+void Attempt::fill_copies() {
+  for (const Copy& copy : copies()) {
+    if (copy.method != Method::kHandover) copy.fill();
+  }
+}
+
+void Attempt::count_copies() {
+  for (const Copy& copy : copies()) copy.arena.fork_copies.add(1);
+}
+
+void Attempt::set_up_child() {
+  for (Copy& copy : copies()) {
+    if (!copy.install()) give_up("mremap failed. Raise vm.max_map_count.");
+  }
+  try {
+    // Torn heaps go first: nothing may be allocated from one, and settling allocates.
+    Arena* torn[kMaxArenas];
+    size_t torn_count = 0;
+    for (Copy& copy : copies()) {
+      if (copy.method != Method::kBesideThreads) continue;
+      copy.settle();
+      torn[torn_count++] = &copy.arena;
+    }
+    start_afresh({torn, torn_count});
+    for (Copy& copy : copies()) {
+      if (copy.method != Method::kBesideThreads) copy.settle();
+    }
+  } catch (const std::exception& error) {
+    give_up(error.what());
+  }
+}
+
+}  // namespace hugeslab::process

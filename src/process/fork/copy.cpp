@@ -1,0 +1,124 @@
+#include "process/fork/copy.hpp"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <bit>
+#include <cstdio>
+#include <cstring>
+
+#include "os/log.hpp"
+#include "os/memory.hpp"
+
+namespace hugeslab::process {
+
+Copy::Copy(Arena& arena, Method method) : arena(arena), method(method), view(arena.view()) {
+  for (const heap::NodeMemory& part : arena.parts()) {
+    const auto* free_map = arena.heap.nodes()[part_count_]->arena.free_slabs().words().data();
+    const size_t free_map_offset = reinterpret_cast<const char*>(free_map) - part.arena.data();
+    parts_[part_count_++] = {part.arena, bytes_, free_map_offset};
+    bytes_ += part.arena.size();
+  }
+  if (arena.choice->settings.children == config::Children::kLease) lease_instance();
+  if (is_on_instance()) {
+    map_instance();
+  } else {
+    map_anonymous();
+  }
+}
+
+Copy::~Copy() {
+  arena.next_instance = nullptr;
+  if (staging_ != nullptr) munmap(staging_, bytes_);
+}
+
+// The parent asks, so that a refusal can be the result of fork().
+void Copy::lease_instance() {
+  const config::Arena& settings = arena.choice->settings;
+  try {
+    lease::Instance instance = arena.acquire();
+    const auto alike = [](const auto& share, const heap::NodeMemory& part) {
+      return share.node == part.id && share.pages * kHugePage == part.arena.size();
+    };
+    if (!std::ranges::equal(instance.plan, arena.parts(), alike)) {
+      throw Error("arena \"" + settings.name +
+                  "\" has changed its size or nodes since this process started. Restart it.");
+    }
+    instance_ = std::move(instance);
+  } catch (const Error& error) {
+    if (settings.if_unavailable != config::IfUnavailable::kThp) throw;
+    os::log("%s The child gets transparent huge pages instead, as if_unavailable allows.",
+            error.what());
+    std::snprintf(fallback_, sizeof fallback_, "%s", error.what());
+  }
+}
+
+void Copy::map_instance() {
+  void* const start =
+      mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, instance_.file.get(), 0);
+  if (start == MAP_FAILED) throw_errno("can't map the child's instance (raise RLIMIT_AS)");
+  staging_ = static_cast<char*>(start);
+}
+
+void Copy::map_anonymous() {
+  char* const start = os::reserve(bytes_);
+  if (start != nullptr) munlock(start, bytes_);  // or mlockall(MCL_FUTURE) would fill all of it
+  if (start == nullptr || !os::commit(start, bytes_)) {
+    if (start != nullptr) munmap(start, bytes_);
+    throw Error("no room for the child's copy of arena \"" + arena.choice->settings.name +
+                "\", which takes " + std::to_string(bytes_ / MiB) +
+                " MiB of address space. Raise RLIMIT_AS, RLIMIT_DATA or the overcommit limit.");
+  }
+  staging_ = start;
+  os::prefer_huge_pages(staging_, bytes_);
+  for (size_t index = 0; arena.binds_memory() && index < part_count_; ++index) {
+    const Part& part = parts_[index];
+    os::prefer_node(staging_ + part.offset, part.range.size(), arena.parts()[index].id);
+  }
+}
+
+uint32_t Copy::free_slabs(const Part& part, const char* source, size_t page) {
+  return reinterpret_cast<const heap::RunMap::Word*>(source + part.free_map_offset)[page].load();
+}
+
+// Free slabs stay zero, which is right whether or not the heap has them down as dirty.
+void Copy::fill_page(const Part& part, const char* source, size_t page, uint32_t free) const {
+  for (uint32_t used = ~free; used != 0; used &= used - 1) {
+    const size_t at = page * kHugePage + std::countr_zero(used) * heap::kSlabSize;
+    std::memcpy(staging_ + part.offset + at, source + at, heap::kSlabSize);
+  }
+}
+
+// Beside other threads, a block that is live from start to end keeps its slabs, its tag and its
+// length meanwhile. So the child finds those, whatever else is torn.
+void Copy::fill() const {
+  for (const Part& part : parts()) {
+    const char* const source = part.range.data();
+    for (size_t page = 0; page < part.range.size() / kHugePage; ++page) {
+      fill_page(part, source, page, free_slabs(part, source, page));
+    }
+  }
+}
+
+// The child has mapped nothing yet, so the holes that MADV_DONTFORK left are still empty.
+bool Copy::install() {
+  // Until now the view has kept the parent's lease, even if the parent has exited.
+  if (view != nullptr) syscall(SYS_munmap, view, bytes_);
+  char* const staging = std::exchange(staging_, nullptr);
+  return std::ranges::all_of(parts(), [&](const Part& part) {
+    return syscall(SYS_mremap, staging + part.offset, part.range.size(), part.range.size(),
+                   MREMAP_MAYMOVE | MREMAP_FIXED, part.range.data()) != -1;
+  });
+}
+
+void Copy::settle() {
+  if (method == Method::kBesideThreads) {
+    arena.next_instance = instance_.file ? &instance_ : nullptr;
+  } else {
+    if (method == Method::kHandover) arena.heap.recover_after_fork();  // before anything allocates
+    arena.adopt_copy(is_on_instance() ? &instance_ : nullptr);
+  }
+  if (fallback_[0] != '\0') arena.note_fallback(fallback_);
+}
+
+}  // namespace hugeslab::process

@@ -1,0 +1,120 @@
+// The atfork handlers. Signals are blocked and `opening` is held from the first to the last, so one
+// fork at a time uses the state here, and none can begin in a signal handler in the middle of one.
+#include <pthread.h>
+#include <sys/single_threaded.h>
+#include <sysexits.h>
+
+#include <csignal>
+
+#include "os/log.hpp"
+#include "process/fork.hpp"
+#include "process/fork/attempt.hpp"
+#include "process/publish.hpp"
+
+namespace hugeslab::process {
+
+constinit std::mutex opening;
+
+namespace {
+
+// Not an object with a destructor: another thread may call exit() during a fork.
+alignas(Attempt) std::byte storage[sizeof(Attempt)];
+Attempt* attempt;  // null if the kernel's own copy-on-write serves every arena
+bool refused;
+bool trapped;
+bool had_threads;
+
+sigset_t program_signals;
+int program_cancel_state;
+
+pid_t at_clone(const os::ForkCall& call) { return refused ? -ENOMEM : attempt->fork(call); }
+
+// Without the trap, the copy is made now and installed by the child's handler. glibc leaves the
+// heap alone in between only if the process has never had threads.
+void go_on_without_trap(int code) {
+  if (!refused && __libc_single_threaded != 0 && !is_in_hugetlb_arena(__builtin_frame_address(0))) {
+    return attempt->fill_copies();
+  }
+  refused = true;
+  os::log(
+      "the child of this fork will die at once: it can't be given a heap, and the fork can't be "
+      "made to fail without Syscall User Dispatch (%s). Allow prctl, or use posix_spawn or "
+      "backing = \"thp\".",
+      std::strerror(code));
+}
+
+void begin_attempt() {
+  attempt = new (storage) Attempt;
+  refused = false;
+  try {
+    attempt->prepare();
+  } catch (const std::exception& error) {
+    os::log("fork refused: %s", error.what());
+    refused = true;
+  }
+  trapped = os::set_fork_trap(at_clone);
+  if (!trapped) go_on_without_trap(errno);
+}
+
+void finish() {
+  const int saved_errno = errno;
+  if (attempt != nullptr) {
+    os::clear_fork_trap();
+    std::destroy_at(std::exchange(attempt, nullptr));
+  }
+  const sigset_t signals = program_signals;
+  const int cancel_state = program_cancel_state;
+  opening.unlock();
+  pthread_setcancelstate(cancel_state, nullptr);
+  pthread_sigmask(SIG_SETMASK, &signals, nullptr);
+  errno = saved_errno;
+}
+
+}  // namespace
+
+void before_fork() {
+  const int saved_errno = errno;
+  sigset_t all, signals;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &signals);
+  int cancel_state = 0;  // fork() is no cancellation point, but close() and poll() are
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  opening.lock();
+  had_threads = __libc_single_threaded == 0;
+  program_signals = signals;
+  program_cancel_state = cancel_state;
+  if (std::ranges::any_of(arenas(), &Arena::is_hugetlb)) begin_attempt();
+  errno = saved_errno;
+}
+
+void after_fork_in_parent() {
+  if (attempt != nullptr && !trapped && !refused) attempt->count_copies();
+  finish();
+}
+
+void after_fork_in_child() {
+  const int saved_errno = errno;
+  if (attempt != nullptr && !trapped) {
+    if (refused) _exit(EX_OSERR);
+    attempt->set_up_child();
+  }
+  for (Arena* arena : arenas()) {
+    // With one thread, whatever is under way is this thread's own, and goes on after its signal.
+    if (had_threads) arena->heap.recover_after_fork();
+    if (!arena->is_hugetlb()) arena->is_child = true;
+    arena->fork_copies = 0;
+  }
+  if (!arenas().empty()) publish();
+  errno = saved_errno;
+  finish();
+}
+
+void guard_forks() {
+  // Not a guarded static: the registration comes back here where it is interposed.
+  static constinit std::atomic<bool> registered;
+  if (!registered.exchange(true)) {
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  }
+}
+
+}  // namespace hugeslab::process

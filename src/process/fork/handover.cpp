@@ -1,0 +1,184 @@
+// From withhold() to the clone, and in the child throughout, there is no heap to touch. So these
+// are bare system calls: another library may have wrapped libc's with code that allocates.
+#include "process/fork/handover.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+
+#include "os/log.hpp"
+#include "os/memory.hpp"
+
+namespace hugeslab::process {
+namespace {
+
+// How long a child may hold the parent's pages without copying one.
+constexpr timespec kPatience = {.tv_sec = 3, .tv_nsec = 0};
+
+// A fork waits for the copy of the one before, in pauses that add up to two minutes at most.
+constexpr timespec kPause = {.tv_sec = 0, .tv_nsec = 200'000};
+constexpr long kMaxPauses = 600'000;
+
+// Kills this process unless it is fed in time. The kernel does that to a stopped process too, and
+// its death closes the userfaultfd, which frees the parent.
+class Watchdog {
+ public:
+  Watchdog() {
+    sigevent event = {};
+    event.sigev_notify = SIGEV_SIGNAL;
+    event.sigev_signo = SIGKILL;
+    syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer_);
+    feed();
+  }
+  Watchdog(const Watchdog&) = delete;
+  ~Watchdog() { syscall(SYS_timer_delete, timer_); }
+
+  void feed() const {
+    const itimerspec once = {.it_interval = {}, .it_value = kPatience};
+    syscall(SYS_timer_settime, timer_, 0, &once, nullptr);
+  }
+
+ private:
+  int timer_ = -1;
+};
+
+void close_end(int& end) {
+  if (end >= 0) syscall(SYS_close, std::exchange(end, -1));
+}
+
+}  // namespace
+
+Handover::~Handover() {
+  for (int& end : pipe_) close_end(end);
+  if (!pages_.empty()) munmap(pages_.data(), pages_.size_bytes());
+}
+
+// All that can fail for want of resources is done here, while fork() can still say so.
+void Handover::prepare(std::span<Copy* const> copies) {
+  size_t count = 0;
+  for (const Copy* copy : copies) count += copy->bytes() / kHugePage;
+  void* const table = mmap(nullptr, count * sizeof(Page), PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (table == MAP_FAILED) throw_errno("can't map a table of the arena's pages");
+  pages_ = {static_cast<Page*>(table), count};
+  if (pipe2(pipe_, O_CLOEXEC) != 0) throw_errno("can't make a pipe to the child");
+  copies_ = copies;
+}
+
+pid_t Handover::fork(const os::ForkCall& call) {
+  if (copies_.empty()) return call();
+  const bool withheld = withhold();
+  const pid_t pid = withheld ? call() : -errno;
+  if (pid == 0) {
+    copy_all();
+    return 0;
+  }
+  if (pid > 0) {
+    faults_.close();  // the child's descriptor must be the last, so that its death lets go
+    await_watchdog(pid);
+    return pid;
+  }
+  let_go();
+  for_each_part([](const Copy&, const Copy::Part& part) {
+    os::populate(part.range.data(), part.range.size());
+  });
+  if (withheld) return pid;
+  os::log(
+      "fork refused: can't hand the arena's pages to the child: %s. threaded_fork = \"exact\" "
+      "needs Linux 5.18, and no other userfaultfd on the heap.",
+      std::strerror(-pid));
+  return -ENOMEM;
+}
+
+// Every part is watched before any is withheld. A withheld page would otherwise come back by an
+// ordinary fault, and threads would be stalled while this one waits for an earlier child.
+bool Handover::withhold() {
+  bool done = true;
+  for_each_part([&](const Copy&, const Copy::Part& part) {
+    for (long waits = 0; done && !faults_.watch(part.range); ++waits) {
+      done = errno == EBUSY && waits < kMaxPauses;
+      if (done) syscall(SYS_nanosleep, &kPause, nullptr);
+    }
+    if (done) ++watched_parts_;
+  });
+  for_each_part([&](const Copy&, const Copy::Part& part) {
+    done = done && os::Userfault::withhold(part.range);
+  });
+  return done;
+}
+
+// Closing is not enough: a process that another thread spawned may have the descriptor until exec.
+// Only our own parts, since older kernels would unregister an earlier child's just as well.
+void Handover::let_go() {
+  size_t index = 0;
+  for_each_part([&](const Copy&, const Copy::Part& part) {
+    if (index++ < watched_parts_) faults_.unwatch(part.range);
+  });
+  faults_.close();
+}
+
+// The caller may stop the child as soon as fork() returns, so its watchdog must be set by then.
+// The pid is still the child's: had it died, the pipe would have been closed.
+void Handover::await_watchdog(pid_t child) {
+  close_end(pipe_[1]);
+  pollfd word = {.fd = pipe_[0], .events = POLLIN, .revents = 0};
+  timespec left = kPatience;
+  if (TEMP_FAILURE_RETRY(syscall(SYS_ppoll, &word, 1, &left, nullptr, 0)) != 0) return;
+  syscall(SYS_kill, child, SIGKILL);
+  os::log(
+      "killed child %d, which did not run for %ld s after the fork while this process was "
+      "waiting for it to copy the heap.",
+      child, kPatience.tv_sec);
+}
+
+void Handover::copy_all() {
+  const Watchdog watchdog;
+  syscall(SYS_write, pipe_[1], "", 1);
+  list_pages();
+  for (Page& page : pages_) {
+    // The parent's threads come first. Each page is wanted once at most, so this ends.
+    while (Page* const wanted = page_at(faults_.next_fault())) {
+      hand_back(*wanted);
+      watchdog.feed();
+    }
+    hand_back(page);
+    watchdog.feed();
+  }
+  let_go();
+}
+
+// Reads the free maps before any page goes back: after that they are the parent's again.
+void Handover::list_pages() {
+  for (const Copy* copy : copies_) syscall(SYS_mprotect, copy->view, copy->bytes(), PROT_READ);
+  Page* next = pages_.data();
+  for_each_part([&](const Copy& copy, const Copy::Part& part) {
+    for (uint32_t index = 0; index < part.range.size() / kHugePage; ++index) {
+      *next++ = {&copy, &part, index, Copy::free_slabs(part, copy.view + part.offset, index),
+                 false};
+    }
+  });
+}
+
+Handover::Page* Handover::page_at(uintptr_t address) const {
+  Page* found = nullptr;
+  Page* first = pages_.data();
+  for_each_part([&](const Copy&, const Copy::Part& part) {
+    const size_t offset = address - reinterpret_cast<uintptr_t>(part.range.data());
+    if (offset < part.range.size()) found = first + offset / kHugePage;
+    first += part.range.size() / kHugePage;
+  });
+  return found;
+}
+
+// Several threads may have asked for one page. The first answer woke them all.
+void Handover::hand_back(Page& page) const {
+  if (std::exchange(page.handed_back, true)) return;
+  const Copy::Part& part = *page.part;
+  page.copy->fill_page(part, page.copy->view + part.offset, page.index, page.free_slabs);
+  faults_.hand_back(part.range.subspan(page.index * kHugePage, kHugePage));
+}
+
+}  // namespace hugeslab::process

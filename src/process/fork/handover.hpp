@@ -1,0 +1,69 @@
+// The exact fork of a threaded process. Just before the clone the parent gives up its access to the
+// arenas. The child copies them from the view, and hands each page back once it has its copy.
+//
+// Why that is one moment of the parent: from withhold() until the clone is over, nothing can hand a
+// page back, so the arenas don't change. A thread that touches one stops at that access, and makes
+// no later store anywhere. The kernel's snapshot of all other memory falls within that time, so it
+// belongs with these very arenas. Afterwards a page changes only when its copy has been made.
+//
+// Write protection would let readers run on. But lifting it leaves a page read-only until its next
+// fault, which only the parent could take in advance, and the parent has no thread to spare.
+#pragma once
+
+#include "os/fork_trap.hpp"
+#include "os/userfault.hpp"
+#include "process/arenas.hpp"
+#include "process/fork/copy.hpp"
+
+namespace hugeslab::process {
+
+class Handover {
+ public:
+  Handover() = default;
+  Handover(const Handover&) = delete;
+  ~Handover();
+
+  // False, with errno set, if this process may not use userfaultfd.
+  bool open() { return faults_ || faults_.open(); }
+
+  // Takes on these copies. Throws Error.
+  void prepare(std::span<Copy* const> copies);
+
+  // Waits until any earlier child has its copy, makes the call, and returns as that does. In the
+  // child the copies are filled by then.
+  pid_t fork(const os::ForkCall& call);
+
+ private:
+  struct Page {
+    const Copy* copy;
+    const Copy::Part* part;
+    uint32_t index;  // in the part
+    uint32_t free_slabs;
+    bool handed_back;
+  };
+
+  template <class Visit>
+  void for_each_part(Visit visit) const {
+    for (const Copy* copy : copies_) {
+      for (const Copy::Part& part : copy->parts()) visit(*copy, part);
+    }
+  }
+
+  bool withhold();
+  void let_go();
+  void await_watchdog(pid_t child);
+
+  // In the child.
+  void copy_all();
+  void list_pages();
+  Page* page_at(uintptr_t address) const;
+  void hand_back(Page& page) const;
+
+  std::span<Copy* const> copies_;
+  os::Userfault faults_;
+  size_t watched_parts_ = 0;
+  int pipe_[2] = {-1, -1};  // the child says on it that its watchdog is set
+  std::span<Page> pages_;   // in the order of for_each_part
+};
+
+}  // namespace hugeslab::process
