@@ -74,15 +74,15 @@ def output_of(command: Command, environment: Environment, cpu: int | None = None
         command, environment, cpu, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:
         output, errors = process.communicate()
-        check_exit(process, errors)
+        check_exit(Path(command[0]).name, process, errors)
     return output
 
 
-def check_exit(process: "subprocess.Popen[str]", errors: str) -> None:
+def check_exit(name: str, process: "subprocess.Popen[str]", errors: str) -> None:
     status = process.wait()
     if status != 0:
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        raise Failure(f"{how}: {errors.strip()}")
+        raise Failure(f"{name}: {how}: {errors.strip()}")
 
 
 def kib_fields(path: str) -> dict[str, int]:

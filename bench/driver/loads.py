@@ -64,5 +64,5 @@ def run_load(
                     sample |= {key: visits[key] - before[key] for key in visits}
             print(file=process.stdin, flush=True)
         errors.seek(0)
-        check_exit(process, errors.read())
+        check_exit(build.loads.name, process, errors.read())
     return sample, backing
