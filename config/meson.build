@@ -1,2 +1,2 @@
-install_data('container.toml', 'hugeslab.toml', 'prefork.toml', 'unprivileged.toml',
+install_data('alerts.yml', 'container.toml', 'hugeslab.toml', 'prefork.toml', 'unprivileged.toml',
   install_dir: get_option('datadir') / 'doc/hugeslab/examples')

@@ -1,6 +1,7 @@
 scdoc = find_program('scdoc', required: false)
 
 pages = [
+  'hugeslab.1',
   'hugeslab.toml.5',
 ]
 

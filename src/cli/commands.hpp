@@ -2,8 +2,10 @@
 // docs/cli.md is the reference.
 #pragma once
 
-#include <sys/types.h>
+#include <unistd.h>
 
+#include <cerrno>
+#include <chrono>
 #include <cstddef>
 #include <string>
 #include <vector>
@@ -19,6 +21,9 @@ inline constexpr int kExitNotLaunched = 125;
 inline constexpr int kExitNotExecutable = 126;
 inline constexpr int kExitNotFound = 127;
 
+// A question to the daemon, unlike a lease, never waits for pages.
+inline constexpr std::chrono::seconds kDaemonPatience{3};
+
 // An empty `config` means that no file was named, by flag or by environment.
 struct Options {
   std::string config;
@@ -27,14 +32,28 @@ struct Options {
   size_t size = 0;
   bool checked = false;
   bool json = false;
+  pid_t pid = 0;
+  std::vector<pid_t> pids;
+  bool watch = false;
+  double interval = 1;  // in seconds
+  std::string output;
+  unsigned headroom = 15;  // in percent
 };
 
 inline std::string config_path(const Options& options) {
   return options.config.empty() ? config::kDefaultPath : options.config;
 }
 
+// False on a host that does without a file.
+inline bool has_config(const Options& options) {
+  return !options.config.empty() || access(config::kDefaultPath, F_OK) == 0 || errno != ENOENT;
+}
+
 int run(const Options& options);
 int check(const Options& options);
 int doctor(const Options& options);
+int status(const Options& options);
+int metrics(const Options& options);
+int size(const Options& options);
 
 }  // namespace hugeslab::cli

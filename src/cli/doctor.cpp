@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <sys/prctl.h>
+#include <sys/rseq.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,14 +15,13 @@
 #include "lease/cgroup.hpp"
 #include "lease/client.hpp"
 #include "os/file.hpp"
+#include "os/rseq.hpp"
 
 namespace hugeslab::cli {
 namespace {
 
 using config::Backing;
 using config::format_size;
-
-constexpr auto kQuestionPatience = std::chrono::seconds(3);
 
 size_t read_count(const std::string& path) {
   return std::strtoull(os::read_file(path).value_or("").c_str(), nullptr, 10);
@@ -36,9 +36,9 @@ std::string pool_fix(unsigned node, size_t missing) {
         total);
   }
   return fmt::format(
-      "Run `numactl --membind {0} hugeadm --obey-mempolicy --pool-pages-min 2MB:+{1}`. To keep "
-      "that, boot with `hugepagesz=2M hugepages={0}:{2}`.",
-      node, missing, total);
+      "Run `echo {1} > /sys/devices/system/node/node{0}/hugepages/hugepages-2048kB/nr_hugepages`. "
+      "To keep that, boot with `hugepagesz=2M hugepages={0}:{1}`.",
+      node, total);
 }
 
 // A failure keeps a program from what the file promises it. A warning costs speed or a feature.
@@ -82,7 +82,7 @@ class Doctor {
   }
 
   void examine_file(const Options& options) {
-    if (options.config.empty() && access(config::kDefaultPath, F_OK) != 0 && errno == ENOENT) {
+    if (!has_config(options)) {
       add(Finding::kOk, "config",
           fmt::format("no {}; programs get the embedded default", config::kDefaultPath));
       return;
@@ -134,15 +134,15 @@ class Doctor {
   }
 
   void examine_rseq() {
-    if (!has_rseq()) {
+    if (__rseq_size == 0) {
       add(Finding::kWarning, "rseq",
           "glibc has not registered rseq, so the slower portable front will serve.",
           "Remove glibc.pthread.rseq=0 from GLIBC_TUNABLES. In a unit that filters system calls, "
           "add `SystemCallFilter=rseq`.");
-    } else if (!has_rseq_fence()) {
+    } else if (!os::enable_rseq()) {
       add(Finding::kWarning, "rseq",
-          "membarrier has no rseq fence here, so the slower portable front will serve.",
-          "Use Linux 5.10 or later. In a unit that filters system calls, add "
+          "there is no rseq fence here, so the slower portable front will serve.",
+          "Use Linux 5.10 or later on x86-64. In a unit that filters system calls, add "
           "`SystemCallFilter=membarrier`.");
     } else {
       add(Finding::kOk, "rseq", "registered, with membarrier's fence");
@@ -185,7 +185,7 @@ class Doctor {
   void examine_daemon() {
     lease::Status status;
     try {
-      status = lease::query(file_.socket, kQuestionPatience);
+      status = lease::query(file_.socket, kDaemonPatience);
     } catch (const Error& error) {
       daemon_is_absent_ = error.code() == ENOENT || error.code() == ECONNREFUSED;
       return add(Finding::kFailure, "daemon", error.what());

@@ -3,11 +3,9 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <grp.h>
-#include <linux/membarrier.h>
 #include <linux/userfaultfd.h>
 #include <pwd.h>
 #include <sys/ioctl.h>
-#include <sys/rseq.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -85,13 +83,6 @@ ThpMode read_thp_mode() {
   const bool overrides = access(own.c_str(), R_OK) == 0 && chosen_word(own) != "inherit";
   const std::string file = overrides ? own : kThpSwitch;
   return {chosen_word(file), file};
-}
-
-bool has_rseq() { return __rseq_size != 0; }
-
-bool has_rseq_fence() {
-  const long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
-  return commands > 0 && (commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED_RSEQ) != 0;
 }
 
 size_t obtainable_bytes(unsigned node) {

@@ -37,9 +37,6 @@ struct ThpMode {
 };
 ThpMode read_thp_mode();
 
-bool has_rseq();
-bool has_rseq_fence();
-
 // What the kernel could turn into huge pages at best: the node's free memory and page cache.
 size_t obtainable_bytes(unsigned node);
 

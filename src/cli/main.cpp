@@ -7,6 +7,11 @@
 namespace hugeslab::cli {
 namespace {
 
+// An unset shell variable must not quietly choose the embedded default.
+std::string is_given(const std::string& value) {
+  return value.empty() ? "the value is empty." : "";
+}
+
 struct Command {
   CLI::App* app;
   int (*perform)(const Options&);
@@ -27,6 +32,9 @@ See `hugeslab COMMAND --help`, hugeslab(1) and hugeslab.toml(5).)");
     add_run();
     add_check();
     add_doctor();
+    add_status();
+    add_metrics();
+    add_size();
   }
 
   int perform(int argc, char** argv) {
@@ -44,7 +52,7 @@ See `hugeslab COMMAND --help`, hugeslab(1) and hugeslab.toml(5).)");
         return perform(options_);
       } catch (const std::exception& error) {
         remark(error.what());
-        return perform == run ? kExitNotLaunched : kExitFailure;
+        return perform == run || perform == size ? kExitNotLaunched : kExitFailure;
       }
     }
     std::cerr << app_.help();
@@ -75,6 +83,7 @@ See `hugeslab COMMAND --help`, hugeslab(1) and hugeslab.toml(5).)");
 
   void add_config(CLI::App& command, const std::string& otherwise = config::kDefaultPath) {
     command.add_option("-c,--config", options_.config, "The TOML file; default: " + otherwise)
+        ->check(is_given)
         ->envname("HUGESLAB_CONFIG")
         ->type_name("FILE");
   }
@@ -97,6 +106,7 @@ See `hugeslab COMMAND --help`, hugeslab(1) and hugeslab.toml(5).)");
   hugeslab run --checked -- ./tests)");
     add_config(command, std::string(config::kDefaultPath) + " with --arena, otherwise none");
     command.add_option("-a,--arena", options_.arena, "The arena; default: the file's only one")
+        ->check(is_given)
         ->envname("HUGESLAB_ARENA")
         ->type_name("NAME");
     const auto set_size = [this](const std::string& text) {
@@ -127,6 +137,58 @@ See `hugeslab COMMAND --help`, hugeslab(1) and hugeslab.toml(5).)");
   hugeslab doctor --config orders.toml && systemctl start orders)");
     add_config(command);
     add_json(command);
+  }
+
+  static void add_pid(CLI::App& command, auto& pid_or_pids, const char* description) {
+    const auto is_pid = [](const std::string& text) -> std::string {
+      if (config::to_number<pid_t>(text) > 0 && text[0] != '0') return "";
+      return '"' + text + "\" is not a process id. Find one with pidof.";
+    };
+    command.add_option("PID", pid_or_pids, description)->check(is_pid)->type_name("");
+  }
+
+  void add_status() {
+    CLI::App& command =
+        add("status", status, "Look inside a process, or list the daemon's arenas", R"(
+  hugeslab status
+  hugeslab status 4711
+  hugeslab status 4711 --watch
+  hugeslab status 4711 --json | jq .live_bytes)");
+    add_pid(command, options_.pid, "Any process on hugeslab; default: the daemon's view");
+    add_config(command);
+    add_json(command);
+    CLI::Option* watch = command.add_flag("-w,--watch", options_.watch, "Show it live; q quits");
+    command.add_option("-n,--interval", options_.interval, "Between frames; default: 1")
+        ->check(CLI::Range(0.01, 86400.0).description(""))
+        ->needs(watch)
+        ->type_name("SECONDS");
+  }
+
+  void add_metrics() {
+    CLI::App& command = add("metrics", metrics, "Print every client's figures for Prometheus", R"(
+  hugeslab metrics
+  hugeslab metrics --output /var/lib/prometheus/node-exporter/hugeslab.prom)");
+    add_pid(command, options_.pids, "Only these processes");
+    add_config(command);
+    command.add_option("-o,--output", options_.output, "Replace this file, in one step")
+        ->type_name("FILE");
+  }
+
+  void add_size() {
+    CLI::App& command = add("size", size, "Run a workload, and print the arena that it needs", R"(
+  hugeslab size -- ./load-test.sh > orders.toml
+  hugeslab size --arena cache --headroom 30 -- redis-server    load it, then Ctrl-C)");
+    const auto is_name = [](const std::string& name) -> std::string {
+      return config::is_arena_name(name) ? "" : "use 1 to 63 of a-z, A-Z, 0-9, _, - and the dot.";
+    };
+    command.add_option("-a,--arena", options_.arena, "The name to print; default: the program's")
+        ->check(is_name)
+        ->type_name("NAME");
+    command.add_option("--headroom", options_.headroom, "Added to the peak")
+        ->check(CLI::Range(0, 1000).description(""))
+        ->capture_default_str()
+        ->type_name("PERCENT");
+    add_program(command);
   }
 
   CLI::App app_{"Runs programs on the hugeslab allocator, and looks inside them.", "hugeslab"};

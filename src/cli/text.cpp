@@ -12,13 +12,14 @@
 
 namespace hugeslab::cli {
 
+bool on_terminal() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) != 0 && kind != nullptr && std::string_view(kind) != "dumb";
+}
+
 std::string paint(std::string_view text, Colour colour) {
-  static const bool wanted = [] {
-    const char* no_colour = std::getenv("NO_COLOR");
-    const char* terminal = std::getenv("TERM");
-    return isatty(STDOUT_FILENO) != 0 && (no_colour == nullptr || *no_colour == '\0') &&
-           terminal != nullptr && std::string_view(terminal) != "dumb";
-  }();
+  static const char* const no_colour = std::getenv("NO_COLOR");
+  static const bool wanted = on_terminal() && (no_colour == nullptr || *no_colour == '\0');
   if (!wanted) return std::string(text);
   return fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(colour), text);
 }

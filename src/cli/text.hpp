@@ -9,6 +9,9 @@ namespace hugeslab::cli {
 
 enum class Colour { kBold = 1, kFaint = 2, kRed = 31, kGreen = 32, kYellow = 33, kCyan = 36 };
 
+// Whether standard output is a terminal that takes escape sequences.
+bool on_terminal();
+
 // Plain unless standard output is a terminal that wants colour.
 std::string paint(std::string_view text, Colour colour);
 

@@ -12,6 +12,7 @@ foreach source : [
   'no_misuse.cpp',
   'sandbox.c',
   'stamping.c',
+  'tenant.c',
 ]
   executable(source.split('.')[0], source, dependencies: threads_dep,
     c_args: '-fno-builtin', cpp_args: ['-fno-builtin', '-fsized-deallocation'])

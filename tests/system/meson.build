@@ -2,6 +2,10 @@
 foreach name : [
   'checked',
   'compat',
+  'doctor',
+  'run',
+  'size',
+  'status',
   'daemon',
   'drop_in',
   'hosts',

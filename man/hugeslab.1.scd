@@ -1,0 +1,117 @@
+hugeslab(1)
+
+# NAME
+
+hugeslab - run programs on the hugeslab allocator, and look inside them
+
+# SYNOPSIS
+
+*hugeslab run* [*-c* _file_] [*-a* _name_] [*-s* _bytes_] [*--checked*] [*--*] _program_ ...++
+*hugeslab check* [*-c* _file_]++
+*hugeslab doctor* [*-c* _file_] [*--json*]++
+*hugeslab status* [_pid_] [*-c* _file_] [*--json*] [*-w* [*-n* _seconds_]]++
+*hugeslab metrics* [_pid_ ...] [*-c* _file_] [*-o* _file_]++
+*hugeslab size* [*-a* _name_] [*--headroom* _percent_] [*--*] _program_ ...
+
+# COMMANDS
+
+*run*
+	Preloads the allocator and execs _program_. With no file and no arena named,
+	the embedded default serves: no daemon, no root, 64 MiB of transparent huge
+	pages, growing as needed. It refuses a program that would ignore the
+	preload: one that is static, setuid or setgid, has file capabilities or a
+	malloc of its own, or is built for another architecture.
+
+*check*
+	Validates the file, and prints the pages that it needs per node and core.
+	It reserves nothing.
+
+*doctor*
+	Examines the kernel's pool, transparent huge pages, rseq, userfaultfd,
+	cgroup limits, the daemon, permissions, and whether the file fits this host.
+	Each failure comes with its fix. As root, it also tries what each listed
+	user may do.
+
+*status*
+	Without _pid_, lists the daemon's arenas, instances and clients. With it,
+	shows the heap of any process on hugeslab, by node, core and size class. The
+	process is not stopped. This takes the permission that a debugger needs.
+
+*metrics*
+	Prints Prometheus text for the daemon and for every process on hugeslab that
+	the user may inspect, or for those named.
+
+*size*
+	Runs _program_ and all that it starts, and prints a TOML arena for the
+	process that needed most. The program's output goes to standard error. End
+	a server with Ctrl-C once it has seen its load.
+
+# OPTIONS
+
+*-c*, *--config* _file_
+	The TOML file. Default: _/etc/hugeslab/hugeslab.toml_.
+
+*-a*, *--arena* _name_
+	For *run*, the arena; a file's only arena needs no name. For *size*, the
+	name to print.
+
+*-s*, *--size* _bytes_
+	The size of the embedded default, or of a "thp" or "hugetlb" arena, such as
+	512M or 1.5G.
+
+*--checked*
+	Preload the library that aborts on heap misuse, with a diagnosis.
+
+*--json*
+	Print one JSON object; with *--watch*, one per line.
+
+*-w*, *--watch*
+	Show the status live, with a bar per node and a map of SuperSlab occupancy.
+	*q* quits.
+
+*-n*, *--interval* _seconds_
+	The time between frames. Default: 1.
+
+*-o*, *--output* _file_
+	Replace _file_ in one step, as node_exporter's textfile collector needs.
+
+*--headroom* _percent_
+	What *size* adds to the peak. Default: 15.
+
+*-h*, *--help*, *--version*
+	Print a command's options and examples, or the version.
+
+# ENVIRONMENT
+
+*HUGESLAB_CONFIG*, *HUGESLAB_ARENA*, *HUGESLAB_SIZE*
+	Defaults for *--config*, *--arena* and *--size*, and how *run* passes them
+	to the library. *size* ignores them.
+
+*NO_COLOR*
+	Turns colour off, which is otherwise used on a terminal.
+
+*HWLOC_XMLFILE*, *HWLOC_SYNTHETIC*
+	Describe another machine to *check*.
+
+# EXIT STATUS
+
+0 on success, 1 on failure, 2 for a wrong command line. For *doctor*, a warning
+is not a failure.
+
+*run* and *size* exit with the program's status; otherwise 125 if they refuse to
+start it, 126 if it can't be run, and 127 if it is not found. The library ends a
+program with 78 if its arena can't be had.
+
+# EXAMPLES
+
+```
+hugeslab size --arena orders -- ./load-test.sh > orders.toml
+sudo hugeslabd --config orders.toml &
+sudo hugeslab doctor --config orders.toml
+sudo hugeslab run --config orders.toml -- ./server &
+sudo hugeslab status --watch $(pidof server)
+```
+
+# SEE ALSO
+
+*hugeslab.toml*(5), *hugeslabd*(8)

@@ -1,0 +1,74 @@
+#include <fmt/format.h>
+
+#include <cmath>
+#include <thread>
+
+#include "cli/commands.hpp"
+#include "cli/json.hpp"
+#include "cli/screen.hpp"
+#include "cli/text.hpp"
+#include "cli/views.hpp"
+
+namespace hugeslab::cli {
+namespace {
+
+std::string daemon_frame(const Options& options) {
+  const std::string socket =
+      has_config(options) ? config::load(config_path(options)).socket : config::kDefaultSocket;
+  try {
+    const DaemonView daemon = inspect_daemon(socket);
+    return options.json ? to_json(daemon, options.watch) : describe(daemon);
+  } catch (const Error& error) {
+    throw Error(fmt::format("{} `hugeslab status PID` needs no daemon.", error.what()));
+  }
+}
+
+std::string frame(const Options& options, Screen::Size size) {
+  if (options.pid == 0) return daemon_frame(options);
+  const Process process = inspect(options.pid);
+  if (options.json) return to_json(process, options.watch);
+  return options.watch ? picture(process, size.columns, size.rows) : describe(process);
+}
+
+// Nothing once the process has ended. An exec or a restart of the daemon is waited out.
+std::optional<std::string> next_frame(const Options& options, Screen::Size size) {
+  try {
+    return frame(options, size);
+  } catch (const Error& error) {
+    if (error.code() == ESRCH) return std::nullopt;
+    return options.json ? to_json(error) : error.what() + std::string("\n");
+  }
+}
+
+// Returns false if the process ended first.
+bool watch(const Options& options) {
+  const std::chrono::milliseconds interval(std::lround(options.interval * 1000));
+  if (options.json || !on_terminal()) {
+    while (const auto text = next_frame(options, Screen::kUsualSize)) {
+      print(options.json ? *text : *text + '\n');
+      std::this_thread::sleep_for(interval);
+    }
+    return false;
+  }
+  Screen screen;
+  while (const auto text = next_frame(options, Screen::size())) {
+    Screen::show(*text);
+    if (!screen.wait(interval)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+int status(const Options& options) {
+  // Also under --watch: what is wrong from the start is an error.
+  const std::string first = frame(options, Screen::kUsualSize);
+  if (!options.watch) {
+    print(first);
+  } else if (!watch(options)) {
+    remark(fmt::format("process {} has ended.", options.pid));
+  }
+  return 0;
+}
+
+}  // namespace hugeslab::cli

@@ -1,0 +1,46 @@
+"""Driving the `hugeslab` command, and a process for it to look at."""
+
+import json
+import os
+import shutil
+import subprocess
+
+
+def plain_environment(**variables):
+    keep = {k: v for k, v in os.environ.items() if not k.startswith(("HUGESLAB_", "LD_PRELOAD"))}
+    return keep | {name: str(value) for name, value in variables.items()}
+
+
+def copy_products(build, directory):
+    """The command and the library, laid out as in the build tree. Returns the command."""
+    for product in build.cli, build.library:
+        folder = directory / product.parent.name
+        folder.mkdir(parents=True)
+        shutil.copy(product, folder)
+    return directory / "cli/hugeslab"
+
+
+def hugeslab(command, *arguments, expect=0, **options):
+    defaults = {"capture_output": True, "text": True, "timeout": 120, "env": plain_environment()}
+    result = subprocess.run([command, *map(str, arguments)], **defaults | options)
+    assert result.returncode == expect, (result.stdout, result.stderr)
+    return result
+
+
+def status(build, *arguments):
+    return json.loads(hugeslab(build.cli, "status", "--json", *arguments).stdout)
+
+
+class Tenant:
+    """tests/programs/tenant.c, preloaded."""
+
+    def __init__(self, build, spawn, env=None, wrapper=(), **options):
+        program = build.public(build.program("tenant"))
+        self.process = spawn([*wrapper, program], env=env or build.environment(), **options)
+        self.do("hold 0 0")
+
+    def do(self, order):
+        self.process.stdin.buffer.write(os.fsencode(order) + b"\n")
+        self.process.stdin.flush()
+        self.pid = int(self.process.stdout.readline())
+        return self

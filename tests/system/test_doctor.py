@@ -1,0 +1,156 @@
+"""`hugeslab check` and `hugeslab doctor`. Where a fix is a command, the test runs it."""
+
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from command import copy_products, hugeslab, plain_environment
+from harness import arena_toml
+
+EXAMPLES = sorted((Path(__file__).resolve().parents[2] / "config").glob("*.toml"))
+
+
+@pytest.fixture
+def config(workdir):
+    def write(toml):
+        path = workdir / "f.toml"
+        path.write_text(f'{toml}[daemon]\nsocket = "{workdir}/sock"\n')
+        return path
+
+    return write
+
+
+def doctor(command, config, *, expect=0, wrapper=(), **options):
+    """What is not ok, by topic."""
+    words = [*wrapper, command, "doctor", "--json", "--config", config]
+    report = json.loads(hugeslab(*words, expect=expect, **options).stdout)
+    assert report["ok"] == (expect == 0)
+    return {each["topic"]: each for each in report["findings"] if each["level"] != "ok"}
+
+
+def apply_fix(finding):
+    subprocess.run(re.search("`(.*?)`", finding["fix"])[1], shell=True, check=True)
+
+
+def with_file(path, text):
+    """A wrapper under which a file of /sys or /proc reads as this text, for that command alone."""
+    script = f"mount -t tmpfs none {Path(path).parent} && echo {shlex.quote(text)} > {path}"
+    return ["unshare", "--mount", "sh", "-c", script + ' && exec "$@"', "sh"]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_the_examples_are_valid(build, example):
+    assert "is valid" in hugeslab(build.cli, "check", "--config", example).stdout
+
+
+def test_check_prints_pages_per_node_and_core(build, config):
+    toml = arena_toml("a", cores="2-5", per_core="256MiB", instances=2)
+    toml += arena_toml("b", cores=[0], size="3M", backing="hugetlb")
+    toml += arena_toml("c", size="1G", backing="thp")
+    env = plain_environment(HWLOC_SYNTHETIC="node:2 core:3 pu:1", HUGESLAB_CONFIG=config(toml))
+    text = hugeslab(build.cli, "check", env=env).stdout
+    rows = [" ".join(line.split()) for line in text.splitlines()]
+    assert "0 2 128 256 MiB 128 256 MiB" in rows
+    assert "1 3-5 384 768 MiB 128 256 MiB" in rows
+    assert rows[-2:] == ["0 256 2 258 516 MiB", "1 768 0 768 1.5 GiB"]
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize("line", ['cores = "8000"', "sise = 1", 'per_core = "1 parsec"'])
+def test_both_name_the_file_and_line_of_a_mistake(build, config, line):
+    path = config(f'[arena.a]\nsize = "1G"\n\n{line}\n')
+    result = hugeslab(build.cli, "check", "--config", path, expect=1)
+    assert result.stderr.startswith(f"hugeslab: {path}:4: ") and result.stdout == ""
+    assert doctor(build.cli, path, expect=1)["config"]["text"].startswith(f"{path}:4: ")
+
+
+def test_check_warns_of_what_is_valid_but_unlikely(build, config):
+    path = config(arena_toml("a", size=512, users=["no-such-user"], groups=["no-such-group"]))
+    warnings = hugeslab(build.cli, "check", "--config", path).stderr
+    assert all(each in warnings for each in ['"512MiB"', "no-such-user", "no-such-group"])
+
+
+def test_check_foresees_an_exact_fork_without_userfaultfd(build, config, nobody):
+    if Path("/proc/sys/vm/unprivileged_userfaultfd").read_text() == "1\n":
+        pytest.skip("needs a host where userfaultfd is a privilege")
+
+    def warns(keys, **options):
+        path = config(arena_toml("a", size="8M", **keys))
+        result = hugeslab(build.public(build.cli), "check", "--config", path, **options)
+        return "/dev/userfaultfd" in result.stderr
+
+    assert warns({}, **nobody)
+    assert warns({"users": ["nobody"]})
+    assert not warns({})
+    assert not warns({"threaded_fork": "copy"}, **nobody)
+    assert not warns({"backing": "thp"}, **nobody)
+
+
+def test_doctor_covers_the_host(build, config):
+    text = hugeslab(build.cli, "doctor", "-c", config(arena_toml("a", size="8M", backing="thp")))
+    topics = set(re.findall(r"^ok +(\w+)", text.stdout, re.M))
+    assert topics >= {"library", "config", "pool", "thp", "rseq", "userfaultfd", "cgroup"}
+
+
+def test_the_fix_for_a_short_pool_works(build, config, pool):
+    path = config(arena_toml("a", cores=[0], size=(pool.free + 4) * 2 << 20, backing="hugetlb"))
+    finding = doctor(build.cli, path, expect=1)["fit"]
+    assert "hugeadm" in finding["fix"] and "hugepages=" in finding["fix"]
+    before = pool.persistent
+    try:
+        apply_fix(finding)
+        assert "fit" not in doctor(build.cli, path)
+        hugeslab(build.cli, "run", "--config", path, "true")
+    finally:
+        (pool.DIR / "nr_hugepages").write_text(str(before))
+
+
+def test_no_daemon_and_too_little_memory(build, config):
+    findings = doctor(build.cli, config(arena_toml("a", size="16T")), expect=1)
+    assert "systemctl start" in findings["daemon"]["text"]
+    assert "off the arenas" in findings["fit"]["fix"]
+    assert "fit" not in doctor(build.cli, config(arena_toml("a", size="8M")), expect=1)
+
+
+def test_a_daemon_that_has_not_seen_the_latest_file(build, daemon):
+    running = daemon(arena_toml("a", size="8M"))
+    assert "daemon" not in doctor(build.cli, running.config)
+    running.configure(arena_toml("a", size="16M"))
+    assert "reload" in doctor(build.cli, running.config, expect=1)["daemon"]["fix"]
+
+
+def test_the_fix_for_an_unreadable_file_works(build, config, workdir, root):
+    command = copy_products(build, workdir)
+    path = config(arena_toml("a", size="8M", backing="thp", users=["nobody"]))
+    path = path.rename(workdir / "it's here.toml")
+    path.chmod(0o600)
+    apply_fix(doctor(command, path, expect=1)["permissions"])
+    assert "permissions" not in doctor(command, path)
+
+
+def test_rseq_turned_off_is_a_warning(build, config):
+    path = config(arena_toml("a", size="8M", backing="thp"))
+    env = plain_environment(GLIBC_TUNABLES="glibc.pthread.rseq=0")
+    assert "GLIBC_TUNABLES" in doctor(build.cli, path, env=env)["rseq"]["fix"]
+
+
+def test_thp_turned_off_fails_a_thp_arena(build, config, root):
+    path = config(arena_toml("a", size="8M", backing="thp"))
+    wrapper = with_file("/sys/kernel/mm/transparent_hugepage/enabled", "always madvise [never]")
+    assert "echo madvise" in doctor(build.cli, path, expect=1, wrapper=wrapper)["thp"]["fix"]
+
+
+def test_a_cgroup_limit_below_the_arena(build, config, root):
+    path = config(arena_toml("a", cores=[0], size="8M", backing="hugetlb"))
+    wrapper = with_file("/sys/fs/cgroup/hugetlb.2MB.max", str(4 << 20))
+    finding = doctor(build.cli, path, expect=1, wrapper=wrapper)["cgroup"]
+    assert f"echo {8 << 20} > /sys/fs/cgroup/hugetlb.2MB.max" in finding["fix"]
+
+
+def test_output_that_is_lost_is_a_failure(build):
+    with open("/dev/full", "w") as full:
+        command = [build.cli, "check", "--config", EXAMPLES[0]]
+        assert subprocess.run(command, stdout=full, stderr=subprocess.DEVNULL).returncode == 1

@@ -1,0 +1,108 @@
+"""`hugeslab size`: what it proposes must be enough, and not much more."""
+
+import re
+import signal
+import subprocess
+import tomllib
+
+import pytest
+from command import hugeslab, plain_environment
+from harness import HUGE_PAGE, MIB
+
+# Mixed values, then churn.
+REDIS_LOAD = """
+    redis-server --port 0 --unixsocket sock --save '' &
+    trap 'kill $! 2>/dev/null; wait' EXIT
+    until redis-cli -s sock ping; do kill -0 $! || exit; sleep 0.01; done 2>/dev/null
+    redis-cli -s sock eval "
+        math.randomseed(1)
+        for i = 1, 120000 do
+            local size = math.floor(16 * 2 ^ (math.random() * 9))
+            redis.call('set', 'key:' .. math.random(60000), string.rep('x', size))
+            if i % 4 == 0 then redis.call('hset', 'hash:' .. i % 500, i, i) end
+        end
+        return 'loaded'" 0 | tee reply | grep -x loaded
+"""
+
+
+def proposal(toml):
+    ((name, keys),) = tomllib.loads(toml)["arena"].items()
+    return name, int(keys["size"].removesuffix("MiB")) * MIB
+
+
+def capped(workdir, toml):
+    """The proposal as it was printed, without a daemon and without growth."""
+    (workdir / "f.toml").write_text(toml + 'backing = "thp"\nwhen_full = "fail"\n')
+    return ["run", "--config", workdir / "f.toml"]
+
+
+def test_the_arena_for_a_redis_load_is_enough_and_at_most_30_percent_above(build, workdir):
+    result = hugeslab(build.cli, "size", "--", "sh", "-c", REDIS_LOAD, cwd=workdir)
+    name, size = proposal(result.stdout)
+    assert name == "redis-server"
+    run = [build.cli, *capped(workdir, result.stdout)]
+
+    def suffices(*options):
+        # The shell stays outside, so that the server holds the arena.
+        prefix = " ".join(map(str, [*run, *options]))
+        script = REDIS_LOAD.replace("redis-server", f"{prefix} redis-server --crash-log-enabled no")
+        limits = "ulimit -c 0\n"
+        result = subprocess.run(["sh", "-c", limits + script], cwd=workdir, capture_output=True)
+        said = result.stdout + (workdir / "reply").read_bytes()
+        assert result.returncode == 0 or re.search(b"Out Of Memory|not enough memory", said), said
+        return result.returncode == 0
+
+    assert suffices()
+    # If the last size below size / 1.3 is too small, the smallest that works is not below that.
+    assert not suffices("--size", (int(size / 1.3) - 1) // HUGE_PAGE * HUGE_PAGE)
+
+
+@pytest.mark.parametrize(
+    "orders", ["hold 1 1", "hold 50000 1000\nhalve", f"hold 40 {MIB}", f"double {32 * MIB}"]
+)
+def test_a_peak_is_caught_however_brief(build, workdir, orders):
+    tenant = build.program("tenant")
+    result = hugeslab(build.cli, "size", "--arena", "a.b", tenant, input=orders + "\n")
+    assert proposal(result.stdout)[0] == "a.b"
+    run = [build.cli, *capped(workdir, result.stdout), tenant]
+    with subprocess.Popen(run, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        print(orders, file=process.stdin, flush=True)
+        assert all(process.stdout.readline() for _ in orders.splitlines())
+        assert "failed allocations 0," in hugeslab(build.cli, "status", process.pid).stdout
+
+
+def test_headroom_is_stated_and_added(build):
+    def size_with(headroom):
+        words = ["size", "--headroom", headroom, build.program("tenant")]
+        result = hugeslab(build.cli, *words, input="hold 40960 1024\n")
+        assert f"{headroom}% headroom" in result.stdout
+        return proposal(result.stdout)[1]
+
+    assert 40 * MIB < size_with(0) <= 44 * MIB
+    assert 80 * MIB < size_with(100) <= 88 * MIB
+
+
+def test_a_failed_workload_is_measured_and_reported(build):
+    result = hugeslab(build.cli, "size", "sh", "-c", "echo out; kill -KILL $$", expect=137)
+    assert proposal(result.stdout) == ("sh", 2 * MIB)
+    assert result.stderr.startswith("out\n") and "may need more" in result.stderr
+    assert hugeslab(build.cli, "size", "no-such-program", expect=127).stdout == ""
+
+
+@pytest.mark.parametrize("ending", ["interrupt", "daemonize", "daemonize and interrupt"])
+def test_a_server_is_followed_to_its_end(build, spawn, root, ending):
+    command = [build.cli, "size", build.program("tenant")]
+    sizing = spawn(command, env=plain_environment(), stderr=subprocess.PIPE)
+    if "daemonize" in ending:
+        # The answers come by standard error, and a daemon keeps them as its standard output.
+        print("vanish", file=sizing.stdin, flush=True)
+        sizing.stderr.readline()
+        assert "waiting for what the program left" in sizing.stderr.readline()
+    print(f"hold 30 {MIB}", file=sizing.stdin, flush=True)
+    sizing.stderr.readline()
+    if "interrupt" in ending:
+        sizing.send_signal(signal.SIGTERM)
+    else:
+        sizing.stdin.close()
+    assert sizing.wait(30) == 0
+    assert 34 * MIB <= proposal(sizing.stdout.read())[1] <= 40 * MIB
