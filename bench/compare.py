@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--variants", type=names, metavar="A,B", help=f"only these of: {', '.join(VARIANTS)}")
     add("--loads", type=names, metavar="A,B", help="only these loads")
     add("--repeats", type=int, help="default: 5, but 3 for programs and 1 for memory")
-    add("--seconds", type=float, default=0.15, help="timed part of a run (default: 0.15)")
+    add("--seconds", type=float, default=0.1, help="timed part of a run (default: 0.1)")
     add("--cores", type=int, default=2, help="CPUs for the threaded loads (default: 2)")
     add("--no-plots", action="store_true", help="leave out the plots, and so matplotlib")
     arguments = parser.parse_intermixed_args()

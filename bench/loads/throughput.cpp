@@ -106,9 +106,10 @@ class LiveSet {
   LiveSet(Sizes sizes, size_t count, uint64_t seed)
       : sizes_(sizes), blocks_(scratch<void*>(count)), random_(seed) {}
 
+  template <class Using = Calls>
   size_t fill() {
     for (size_t slot = 0; slot < blocks_.size(); ++slot) {
-      blocks_[slot] = acquire<Calls>(sizes_.pick(random_.next()), slot);
+      blocks_[slot] = acquire<Using>(sizes_.pick(random_.next()), slot);
     }
     return blocks_.size();
   }
@@ -154,7 +155,8 @@ auto replacement(Sizes sizes, size_t live, size_t round = kRound) {
   return with_calls([=]<class Calls>(Calls, const Options& options) {
     prewarm(options, sizes, live);
     LiveSet<Calls> set(sizes, live, 1);
-    set.fill();
+    // Whole blocks, or the faults of a peer's start-up would trickle into the timed part.
+    set.template fill<std::conditional_t<Calls::kReal, FillingCalls, Calls>>();
     return on_one_thread(options, 4 + 2 * live / round, [&] { return set.replace(round); });
   });
 }
