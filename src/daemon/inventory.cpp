@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 constexpr char kRecord[] = "instances";
 constexpr ptrdiff_t kParallelRefills = 4;  // per arena, so that no arena waits for another
 constexpr auto kPauseAfterFailure = 5s;
+constexpr auto kWorthReporting = 200ms;
 constexpr size_t kHoldersNamed = 8;
 
 std::string path_of(const os::Fd& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
@@ -120,21 +121,22 @@ void Inventory::update(const Catalog& catalog) {
   trim_pool();
 }
 
-void Inventory::probe_leases() {
-  for (Slot& slot : slots_) {
-    if (slot.state != State::kLeased) continue;
-    probe(slot);
-    if (slot.state == State::kSpent) probe_soon_->ring_within(0s);
-  }
+bool Inventory::reclaim(const Offer& offer) {
+  const bool found = std::ranges::any_of(slots_, [&](Slot& slot) {
+    return slot.arena == offer.arena.name && slot.state == State::kLeased && probe(slot);
+  });
+  if (found) probe_soon_->ring_within(0s);
+  return found;
 }
 
-// The client's mapping holds a shared lock, for exactly as long as it exists.
-void Inventory::probe(Slot& slot) {
-  if (flock(slot.file.get(), LOCK_EX | LOCK_NB) != 0) return;
+// True if the lease has ended. The client's mapping holds a shared lock for as long as it exists.
+bool Inventory::probe(Slot& slot) {
+  if (flock(slot.file.get(), LOCK_EX | LOCK_NB) != 0) return false;
   log(LOG_INFO, "arena \"{}\": the lease of {} has ended", slot.arena, holder(slot.facts));
   slot.closes.reset();
   slot.routine = true;
   slot.state = State::kSpent;
+  return true;
 }
 
 void Inventory::collect(Slot& slot) {
@@ -284,8 +286,9 @@ void Inventory::add_instances(lease::Status& status) const {
 std::string Inventory::progress() const {
   std::vector<std::string> fills;
   for (const Slot& slot : slots_) {
+    if (!slot.refill || Clock::now() < slot.since + kWorthReporting) continue;
     std::vector<std::string> nodes;
-    for (size_t i = 0; slot.refill && i < slot.facts.plan.size(); ++i) {
+    for (size_t i = 0; i < slot.facts.plan.size(); ++i) {
       const auto [node, pages] = slot.facts.plan[i];
       nodes.push_back(fmt::format("node {} {}%", node, slot.refill->filled(i) * 100 / pages));
     }

@@ -33,10 +33,10 @@ class Inventory {
 
   // Nothing if no instance is ready. Throws Error.
   std::optional<lease::Instance> lease(const Offer& offer, const Peer& peer);
-  // Finds the leases that have ended, and has an update follow.
-  void probe_leases();
   // Why none is ready; nothing if one is on its way.
   std::optional<Error> why_none(const Offer& offer) const;
+  // True if one of its leases turns out to have ended. An update follows.
+  bool reclaim(const Offer& offer);
 
   // True until the catalog's instances have been filled once. Routine refills don't count, since
   // under a pre-fork server they may never end.
@@ -45,7 +45,7 @@ class Inventory {
   std::optional<Error> take_failure() { return std::exchange(failure_, std::nullopt); }
 
   lease::Status status(const Catalog& catalog) const;
-  // Such as `filling "orders": node 0 37%, node 1 35%`; empty if nothing is being filled.
+  // Such as `filling "orders": node 0 37%, node 1 35%`; empty unless a fill is taking a while.
   std::string progress() const;
 
  private:
@@ -66,7 +66,7 @@ class Inventory {
 
   void adopt();
   void watch_lease(Slot& slot);
-  void probe(Slot& slot);
+  bool probe(Slot& slot);
   void collect(Slot& slot);
   void steer(Slot& slot, const Offer* offer);
   void start_refill(Slot& slot, const Offer* offer);

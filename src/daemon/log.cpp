@@ -1,9 +1,11 @@
 #include "daemon/log.hpp"
 
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cctype>
 #include <cstdio>
 #include <cstdlib>
@@ -22,7 +24,17 @@ bool stderr_is_journal() {
 
 void log_line(int priority, std::string text) {
   static const bool to_journal = stderr_is_journal();
-  // Clients choose their own names, and must not be able to forge a line.
+  static std::atomic<size_t> dropped = 0;
+
+  // A reader that has stalled must not keep servers from starting.
+  if (pollfd stream = {STDERR_FILENO, POLLOUT, 0}; poll(&stream, 1, 0) == 0) {
+    ++dropped;
+    return;
+  }
+  if (const size_t count = dropped.exchange(0)) {
+    text += fmt::format(" (the log was full, and lost {} lines before this)", count);
+  }
+  // A request's text must not be able to forge a line.
   std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
   text.insert(0, to_journal ? fmt::format("<{}>", priority) : "hugeslabd: ");
   std::fputs(text.append("\n").c_str(), stderr);

@@ -15,8 +15,9 @@ namespace hugeslab::daemon {
 namespace {
 
 // Memory hangs off the smallest object that it is local to.
-unsigned node_of(hwloc_obj_t object) {
-  while (object->memory_arity == 0) object = object->parent;
+unsigned node_of(hwloc_topology_t machine, hwloc_obj_t object) {
+  while (object != nullptr && object->memory_arity == 0) object = object->parent;
+  if (object == nullptr) object = hwloc_get_obj_by_type(machine, HWLOC_OBJ_NUMANODE, 0);
   while (object->type != HWLOC_OBJ_NUMANODE) object = object->memory_first_child;
   return object->os_index;
 }
@@ -58,7 +59,7 @@ os::Topology discover_topology() {
   for (hwloc_obj_t pu = nullptr; (pu = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_PU, pu));) {
     if (pu->os_index >= topology.cpus.size()) topology.cpus.resize(pu->os_index + 1);
     os::Topology::Cpu& cpu = topology.cpus[pu->os_index];
-    if (!cpu.present) cpu.node = node_of(pu);
+    if (!cpu.present) cpu.node = node_of(machine, pu);
     cpu.present = cpu.online = true;
   }
   return topology;

@@ -70,12 +70,21 @@ Server::~Server() {
   while (!connections_.empty()) hang_up(connections_.begin());
 }
 
-void Server::retry() {
+// The action may hang up.
+void Server::for_each_waiting(const std::function<void(Position)>& action) {
   for (auto next = connections_.begin(); next != connections_.end();) {
     if (const Position connection = next++; connection->phase == Phase::kWaiting) {
-      handle(connection);
+      action(connection);
     }
   }
+}
+
+void Server::retry() {
+  for_each_waiting([this](Position connection) { handle(connection); });
+}
+
+void Server::refuse_waiting(const Error& error) {
+  for_each_waiting([&](Position connection) { refuse(connection, error); });
 }
 
 // One at a time, so that a flood of connections takes turns with everything else.

@@ -33,6 +33,7 @@ class Server {
 
   // Puts the requests that wait to the handler again, oldest first.
   void retry();
+  void refuse_waiting(const Error& error);
 
  private:
   enum class Phase { kReading, kWaiting, kWriting };
@@ -49,6 +50,7 @@ class Server {
   };
   using Position = std::list<Connection>::iterator;
 
+  void for_each_waiting(const std::function<void(Position)>& action);
   void accept();
   void make_room();
   void on_ready(Position connection);

@@ -64,10 +64,10 @@ std::optional<Answer> Service::handle_lease(const Request& request) {
     return Answer{lease::grant(instance->plan), std::move(instance->file)};
   }
 
-  inventory_.probe_leases();
   const auto waited = Clock::now() - request.since;
+  if (waited < kGrace) return std::nullopt;
   const std::optional<Error> reason = inventory_.why_none(offer);
-  if (reason && waited >= kGrace) throw Error(*reason);
+  if (reason && !inventory_.reclaim(offer)) throw Error(*reason);
   if (waited < longest_wait(offer)) return std::nullopt;
   throw Error(fmt::format("arena \"{}\" is still being filled after {} s. Raise instances to keep "
                           "a spare ready.",
@@ -104,7 +104,10 @@ void Service::update() {
 }
 
 void Service::on_failure(const Error& error) {
-  if (!ready_) throw Error(error);
+  if (!ready_) {
+    server_.refuse_waiting(error);
+    throw Error(error);
+  }
   if (reload_.fallback) {
     catalog_ = std::move(*reload_.fallback);
     finish_reload(error);
@@ -159,9 +162,7 @@ void Service::on_tick() {
   const std::string progress = inventory_.progress();
   if (!progress.empty()) log_line(LOG_INFO, progress);
   // Terabytes take longer than any fixed timeout for a start or a reload.
-  if (!progress.empty() && (!ready_ || reload_.fallback)) {
-    supervisor_.notify("EXTEND_TIMEOUT_USEC=30000000");
-  }
+  if (!ready_ || reload_.fallback) supervisor_.notify("EXTEND_TIMEOUT_USEC=30000000");
   update();
   server_.retry();
 }

@@ -14,3 +14,16 @@ if clang.found()
            config_fuzz, meson.current_source_dir() / 'seeds'],
     workdir: meson.current_build_dir(), suite: 'fuzz')
 endif
+
+if clang.found()
+  protocol_fuzz = custom_target('protocol_fuzz',
+    input: ['protocol_fuzz.cpp', '../../src/lease/protocol.cpp'],
+    output: 'protocol_fuzz',
+    command: [clang, '-std=gnu++20', '-gline-tables-only', '-fsanitize=fuzzer,address,undefined',
+              '-fno-sanitize-recover=all', '-I', meson.project_source_root() / 'src',
+              '@INPUT@', '-o', '@OUTPUT@'])
+  test('protocol_fuzz', find_program('sh'),
+    args: ['-c', 'mkdir -p messages && exec "$0" -seed=1 -max_total_time=3 messages "$1"',
+           protocol_fuzz.full_path(), meson.current_source_dir() / 'protocol_seeds'],
+    workdir: meson.current_build_dir(), suite: 'fuzz')
+endif

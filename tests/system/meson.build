@@ -10,6 +10,9 @@ foreach name : [
   'drop_in',
   'hosts',
   'promises',
+  'daemon_access',
+  'daemon_kills',
+  'leases',
 ]
   test(name, pytest[0],
     args: [pytest[1], pytest[2], pytest[3], files('test_' + name + '.py'),

@@ -133,6 +133,7 @@ def test_a_short_grant_is_explained_and_nothing_stays_reserved(daemon, pool):
     assert d.process.wait(30) == 1
     wanted = r'toml:4: arena "big" needs 4194304 huge pages on node \d+, and the kernel granted \d+'
     assert re.search(wanted, d.log())
+    assert re.search(r'^STATUS=filling "big": node \d+ 0%$', "\n".join(d.supervisor.messages), re.M)
     assert not d.is_ready()
     assert pool.total == before
 
@@ -185,16 +186,17 @@ def test_a_file_at_the_sockets_path_is_kept(daemon):
     assert d.socket.read_text() == "precious"
 
 
-def test_a_supervisor_that_stops_reading_blocks_nothing(daemon, pool, spawn, workdir):
+def test_a_supervisor_and_a_log_that_stop_reading_block_nothing(daemon, pool, spawn, workdir):
     before = pool.total
     d = daemon(SMALL)
     d.stop()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as deaf:
         deaf.bind(str(workdir / "deaf"))
-        d.process = spawn(d.command(), env={"NOTIFY_SOCKET": deaf.getsockname()})
+        env = {"NOTIFY_SOCKET": deaf.getsockname()}
+        d.process = spawn(d.command(), env=env, stderr=subprocess.PIPE, pipesize=4096)
         while deaf.recv(4096) != b"READY=1":
             continue
-        for _ in range(int(Path("/proc/sys/net/unix/max_dgram_qlen").read_text()) // 2):
+        for _ in range(20 + int(Path("/proc/sys/net/unix/max_dgram_qlen").read_text()) // 2):
             Lease(d.socket, "a").unmap()
         d.wait_for("a", "ready")
         d.stop()

@@ -1,6 +1,7 @@
 # name: [sources, dependencies]
 unit_tests = {
   'config': [files('config_test.cpp'), config_dep],
+  'lease': [files('lease_test.cpp'), [config_dep, lease_dep, machine_dep]],
 }
 
 foreach name, parts : unit_tests
