@@ -25,6 +25,7 @@ subdir('src/cli')
 
 subdir('config')
 subdir('man')
+subdir('systemd')
 
 if get_option('bench')
   subdir('bench')

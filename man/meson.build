@@ -3,6 +3,7 @@ scdoc = find_program('scdoc', required: false)
 pages = [
   'hugeslab.1',
   'hugeslab.toml.5',
+  'hugeslabd.8',
 ]
 
 if scdoc.found()
