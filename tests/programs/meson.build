@@ -13,6 +13,7 @@ foreach source : [
   'sandbox.c',
   'stamping.c',
   'tenant.c',
+  'placement.c',
 ]
   executable(source.split('.')[0], source, dependencies: threads_dep,
     c_args: '-fno-builtin', cpp_args: ['-fno-builtin', '-fsized-deallocation'])

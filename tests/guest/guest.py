@@ -1,0 +1,104 @@
+"""A Debian guest under QEMU's software emulation, with systemd, four nodes and no network.
+
+node 0: CPUs 0-1 and memory    node 2: CPU 4, no memory, nearest to node 1
+node 1: CPUs 2-3 and memory    node 3: memory, no CPU
+"""
+
+import hashlib
+import os
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+CACHE = Path("/var/cache/hugeslab-tests")
+BOOT_PAGES = {0: 4, 1: 0, 3: 2}  # set aside on the kernel's command line, by node
+
+MACHINE = """
+    -accel tcg,thread=single -M q35 -cpu Nehalem -smp 5,sockets=5 -m 1152M
+    -nodefaults -nic none -display none -no-reboot
+    -object memory-backend-ram,id=m0,size=512M -numa node,nodeid=0,cpus=0-1,memdev=m0
+    -object memory-backend-ram,id=m1,size=512M -numa node,nodeid=1,cpus=2-3,memdev=m1
+    -numa node,nodeid=2,cpus=4
+    -object memory-backend-ram,id=m3,size=128M -numa node,nodeid=3,memdev=m3
+    -numa dist,src=0,dst=1,val=20 -numa dist,src=0,dst=2,val=30 -numa dist,src=0,dst=3,val=40
+    -numa dist,src=1,dst=2,val=15 -numa dist,src=1,dst=3,val=40 -numa dist,src=2,dst=3,val=40
+""".split()
+KERNEL_ARGUMENTS = (
+    "root=/dev/nvme0n1 rootwait rw init=/lib/systemd/systemd console=ttyS0 quiet panic=-1 "
+    "mitigations=off hugepagesz=2M hugepages="
+    + ",".join(f"{node}:{pages}" for node, pages in BOOT_PAGES.items() if pages)
+)
+
+
+def run_script(name, *arguments):
+    subprocess.run([HERE / name, *arguments], check=True, stdin=subprocess.DEVNULL)
+
+
+def base_system():
+    """Kept between runs, until its script changes."""
+    directory = CACHE / hashlib.sha256((HERE / "base-system").read_bytes()).hexdigest()[:16]
+    if not (directory / "vmlinuz").exists():
+        CACHE.mkdir(exist_ok=True)
+        run_script("base-system", directory)
+    return directory
+
+
+def package(workdir):
+    """$HUGESLAB_DEB names one that is already built."""
+    if built := os.environ.get("HUGESLAB_DEB"):
+        return built
+    run_script("package", workdir)
+    [built] = workdir.glob("hugeslab_*.deb")
+    return built
+
+
+class Guest:
+    def __init__(self, workdir, server):
+        with ThreadPoolExecutor() as threads:
+            base, deb = threads.submit(base_system), threads.submit(package, workdir)
+        base, disk = base.result(), workdir / "disk"
+        run_script("disk", base / "root.tar", deb.result(), server, disk)
+
+        self.console = workdir / "console"
+        self._port, theirs = socket.socketpair()
+        self._port.settimeout(300)
+        self._input = b""
+        with theirs:
+            self._qemu = subprocess.Popen(
+                ["qemu-system-x86_64", *MACHINE]
+                + ["-kernel", base / "vmlinuz", "-append", KERNEL_ARGUMENTS]
+                + ["-drive", f"file={disk},format=raw,if=none,id=disk,cache=unsafe"]
+                + ["-device", "nvme,drive=disk,serial=disk", "-serial", f"file:{self.console}"]
+                + ["-chardev", f"socket,id=agent,fd={theirs.fileno()}", "-serial", "chardev:agent"],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+            )
+
+    def wait_for_boot(self):
+        self._read_result()
+        self.run("systemctl is-system-running --wait || systemctl --failed")
+
+    def _read_result(self):
+        while self._input.count(b"\0") < 2:
+            more = self._port.recv(65536)
+            assert more, f"the guest is gone:\n{self.console.read_text()}"
+            self._input += more
+        output, status, self._input = self._input.split(b"\0", 2)
+        return int(status), output.decode(errors="replace")
+
+    def attempt(self, script):
+        """The status and the output of a bash script, run as root under `set -e`."""
+        self._port.sendall(script.encode() + b"\0")
+        return self._read_result()
+
+    def run(self, script):
+        status, output = self.attempt(script)
+        assert status == 0, f"{script}\n{output}"
+        return output
+
+    def close(self):
+        self._qemu.kill()
+        self._qemu.wait()
+        self._port.close()

@@ -1,0 +1,342 @@
+"""The Debian package on real systemd and real NUMA nodes. One boot serves all tests."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from guest import BOOT_PAGES, HERE, Guest
+
+ORDERS = (HERE / "files/hugeslab.toml").read_text()
+CONFIG = "/etc/hugeslab/hugeslab.toml"
+AT_REST = {0: 32, 1: 32, 3: BOOT_PAGES[3]}  # the pool under ORDERS, by node
+BOTH_NODES = "round 0:0 2:1 1:0 3:1"
+NODES = "/sys/devices/system/node"
+POOL = "hugepages/hugepages-2048kB"
+
+
+@pytest.fixture(scope="module")
+def machine():
+    if os.geteuid() != 0:
+        pytest.skip("needs root to build the guest")
+    for tool in ["qemu-system-x86_64", "mmdebstrap", "mke2fs", "dh", "systemctl"]:
+        if not shutil.which(tool):
+            pytest.skip(f"needs {tool}")
+    build = Path(os.environ.get("HUGESLAB_BUILD", HERE / "../../build"))
+    with tempfile.TemporaryDirectory(prefix="hugeslab-") as workdir:
+        guest = Guest(Path(workdir), build / "tests/programs/placement")
+        try:
+            guest.wait_for_boot()
+            yield guest
+        finally:
+            guest.close()
+
+
+@pytest.fixture
+def guest(machine, request):
+    failures = request.session.testsfailed
+    yield machine
+    if request.session.testsfailed > failures:
+        print(machine.run("journalctl -n 25 -o short-monotonic"))
+
+
+def figures(line):
+    return {key: int(value) for key, value in re.findall(r"(\w+)=(\d+)", line)}
+
+
+def assert_local(line):
+    result = figures(line)
+    assert result["blocks"] > 0 and result["remote"] == result["damaged"] == 0, line
+    return result
+
+
+def server_round(guest):
+    """The server's pid, once it has shown that its heap is intact and local."""
+    return assert_local(guest.run(f"ask '{BOTH_NODES}'"))["pid"]
+
+
+def pools(guest, counter="nr_hugepages"):
+    counts = guest.run("cat " + " ".join(f"{NODES}/node{n}/{POOL}/{counter}" for n in BOOT_PAGES))
+    return dict(zip(BOOT_PAGES, map(int, counts.split()), strict=True))
+
+
+def unit(guest, key):
+    return guest.run(f"systemctl show --value -p {key} hugeslabd")
+
+
+def journal(guest):
+    return guest.run("journalctl --sync; journalctl -o cat -n 40 -t hugeslabd")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def wait_for_spare(guest):
+    wait_until(lambda: unit(guest, "StatusText").startswith("instances: 1 ready, 1 leased"))
+
+
+def stored_files(guest):
+    """The inodes of the instances in systemd's store."""
+    listing = guest.run("find /proc/1/fd -lname '/memfd:hugeslab:*' -exec stat -L -c %i {} +")
+    return set(listing.split())
+
+
+def mapped_file(guest, pid):
+    [inode] = set(
+        guest.run(f"grep hugeslab:orders /proc/{pid}/maps | tr -s ' ' | cut -d' ' -f5").split()
+    )
+    return inode
+
+
+def write(path, text):
+    return f"printf %s {shlex.quote(text)} >{path}\n"
+
+
+def reload(guest, toml):
+    return guest.attempt(write(CONFIG, toml) + "systemctl reload hugeslabd")
+
+
+def test_the_server_runs_from_boot_unprivileged_and_wholly_local(guest):
+    assert guest.run("systemctl is-system-running") == "running"
+    for _ in range(3):
+        result = assert_local(guest.run(f"ask '{BOTH_NODES}'"))
+    assert result["uid"] != 0 and result["faults"] == 0
+    ranges = guest.run(f"grep hugeslab:orders /proc/{result['pid']}/numa_maps").splitlines()
+    assert sorted(re.findall(r"N\d+=\d+", each) for each in ranges) == [["N0=16"], ["N1=16"]]
+    assert f"leased to pid {result['pid']} (user orders)" in journal(guest)
+
+
+def test_the_daemon_starts_early_and_hardened(guest):
+    sysinit = guest.run("systemctl show --value -p ActiveEnterTimestampMonotonic sysinit.target")
+    assert int(unit(guest, "InactiveExitTimestampMonotonic")) < int(sysinit)
+    assert int(unit(guest, "WatchdogTimestampMonotonic")) > 0
+    guest.run("systemd-analyze security --offline=true --threshold=20 hugeslabd.service")
+
+
+def test_the_package_has_what_an_operator_and_a_developer_need(guest):
+    names = {Path(path).name for path in guest.run("dpkg -L hugeslab").split()}
+    assert names >= {"hugeslabd.8.gz", "hugeslab.toml.5.gz", "libhugeslab.so", "libhugeslab.a"}
+
+
+def test_pages_from_the_command_line_are_used_first(guest):
+    assert pools(guest) == AT_REST
+    assert pools(guest, "free_hugepages") == {0: 0, 1: 0, 3: BOOT_PAGES[3]}
+    assert re.search(r"2097152 +66 +66 ", guest.run("hugeadm --pool-list"))
+
+
+@pytest.mark.parametrize(
+    "blow",
+    ["systemctl restart hugeslabd", "systemctl kill --kill-whom=main -s KILL hugeslabd"],
+    ids=["restart", "kill"],
+)
+def test_a_restart_of_the_daemon_costs_the_server_nothing(guest, blow):
+    server, daemon, files = server_round(guest), unit(guest, "MainPID"), stored_files(guest)
+    guest.run(blow)
+    wait_until(lambda: unit(guest, "MainPID") not in ["0", daemon])
+    wait_for_spare(guest)
+    assert server_round(guest) == server
+    assert stored_files(guest) == files and len(files) == 2
+    assert pools(guest) == AT_REST
+    assert f"adopted an instance, leased to pid {server} (user orders)" in journal(guest)
+
+
+def test_the_server_restarts_onto_the_warm_spare(guest):
+    old = server_round(guest)
+    [spare] = stored_files(guest) - {mapped_file(guest, old)}
+    guest.run("systemctl restart orders")
+    new = server_round(guest)
+    assert new != old and mapped_file(guest, new) == spare
+    wait_for_spare(guest)
+
+
+def test_a_reload_resizes_the_spare_and_leaves_the_server_alone(guest):
+    server = server_round(guest)
+    assert reload(guest, ORDERS.replace("16MiB", "24MiB"))[0] == 0
+    wait_until(lambda: pools(guest) == {0: 16 + 24, 1: 16 + 24, 3: BOOT_PAGES[3]})
+    assert server_round(guest) == server
+
+
+# Prints both nodes' free pages, from the end of a lease until they are all taken again.
+WATCH_A_REFILL = f"""
+hugeslab run --arena big -- true
+until [[ $seen && $a$b == 00 ]]; do
+  read -r a <{NODES}/node0/{POOL}/free_hugepages
+  read -r b <{NODES}/node1/{POOL}/free_hugepages
+  ((a + b == 0)) || seen=1
+  echo $a $b
+done | uniq
+"""
+
+
+def test_the_nodes_fill_in_parallel(guest):
+    assert reload(guest, ORDERS + '[arena.big]\ncores = "1-2"\nper_core = "256MiB"\n')[0] == 0
+    free = [tuple(map(int, line.split())) for line in guest.run(WATCH_A_REFILL).splitlines()]
+    filling = free[free.index(max(reversed(free), key=sum)) :]
+    assert any(0 < first < 128 and 0 < second < 128 for first, second in filling), free
+    assert reload(guest, ORDERS)[0] == 0
+    wait_until(lambda: pools(guest) == AT_REST)
+
+
+def test_a_reload_with_a_short_node_is_explained_and_undone(guest):
+    server = server_round(guest)
+    short = ORDERS + '[arena.big]\ncores = "2"\nsize = "700MiB"\n'
+    assert reload(guest, short)[0] != 0
+    assert re.search(
+        r'toml:7: arena "big" needs 350 huge pages on node 1, and the kernel granted \d+',
+        unit(guest, "StatusText"),
+    )
+    assert 'filling "big": node 1 0%' in journal(guest)
+    assert pools(guest) == AT_REST
+    assert server_round(guest) == server
+
+
+def test_an_unprivileged_server_forks_exactly_beside_a_thread(guest):
+    assert figures(guest.run("ask fork")) == {"forks": 5, "refused": 0, "torn": 0}
+    server_round(guest)
+
+
+@pytest.fixture(scope="module")
+def backings(machine):
+    """An arena over all CPUs for each backing, named after it."""
+    arenas = [
+        f'[arena.{backing}]\nbacking = "{backing}"\nper_core = "6MiB"\nwhen_full = "fail"\n'
+        for backing in ["reserved", "hugetlb", "thp"]
+    ]
+    assert reload(machine, ORDERS + "".join(arenas))[0] == 0
+    return ["reserved", "hugetlb", "thp"]
+
+
+@pytest.fixture
+def free_pages(guest):
+    """Sets pages aside for backing = "hugetlb", as an operator would."""
+
+    def change(pages):
+        for file in [f"{NODES}/node{node}/{POOL}/nr_hugepages" for node in [0, 1]]:
+            guest.run(f"echo $(($(<{file}) + {pages})) >{file}")
+
+    change(10)
+    yield
+    change(-10)
+
+
+def cgroup(name, **settings):
+    """Script lines that move the script into a new cgroup."""
+    lines = "echo +cpuset +hugetlb >/sys/fs/cgroup/cgroup.subtree_control\n"
+    lines += f"mkdir -p /sys/fs/cgroup/{name}\n"
+    for key, value in settings.items():
+        lines += write(f"/sys/fs/cgroup/{name}/{key}", value)
+    return lines + f"echo 0 >/sys/fs/cgroup/{name}/cgroup.procs\n"
+
+
+def rounds(guest, arena, *steps, prologue=""):
+    """Runs the program by hand. A step is one of its commands, or else a line of bash."""
+    script = prologue + f"coproc {{ exec hugeslab run --arena {arena} -- orders; }}\n"
+    for step in steps:
+        asks = f"echo {step} >&${{COPROC[1]}}; read -r -u ${{COPROC[0]}}; echo $REPLY"
+        script += (asks if step.startswith("round") else step) + "\n"
+    return guest.run(script + "kill $COPROC_PID; wait").splitlines()
+
+
+@pytest.mark.usefixtures("backings", "free_pages")
+@pytest.mark.parametrize("backing", ["reserved", "hugetlb", "thp"])
+def test_memory_stays_local_under_remote_frees_and_migration(guest, backing):
+    # CPU 4 has no memory of its own.
+    lines = rounds(guest, backing, *["round 0:0 2:1", "round 4:1 1:0"] * 3)
+    assert [assert_local(line)["faults"] for line in lines][1:] == [0] * 5
+
+
+@pytest.mark.usefixtures("backings")
+def test_a_spill_to_the_other_node_is_counted(guest):
+    crowd = "round" + " 0:0" * 5  # more than node 0 has
+    line, *status = rounds(guest, "reserved", crowd, "hugeslab status $COPROC_PID --json")
+    assert figures(line)["remote"] > 0 and figures(line)["damaged"] == 0
+    assert json.loads("".join(status))["spills"] > 0
+
+
+@pytest.mark.usefixtures("backings")
+def test_a_sparse_cpuset_that_widens_later(guest):
+    widen = write("/sys/fs/cgroup/sparse/cpuset.cpus", "0-4")
+    prologue = cgroup("sparse", **{"cpuset.cpus": "1,3"})
+    lines = rounds(guest, "reserved", "round 1:0 3:1", widen, "round 2:1 0:0", prologue=prologue)
+    assert len([assert_local(line) for line in lines]) == 2
+
+
+@pytest.mark.usefixtures("backings")
+def test_cpus_come_and_go(guest):
+    def plug(cpu, online):
+        return f"echo {online} >/sys/devices/system/cpu/cpu{cpu}/online\n"
+
+    steps = ["round 1:0 2:1", plug(3, 1) + plug(1, 0), "round 3:1 0:0", plug(1, 1), "round 1:0 4:1"]
+    lines = rounds(guest, "reserved", *steps, prologue=plug(3, 0))
+    assert len([assert_local(line) for line in lines]) == 3
+
+
+@pytest.mark.usefixtures("backings", "free_pages")
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [
+        ({"hugetlb.2MB.max": "8M"}, "/sys/fs/cgroup/limited/hugetlb.2MB.max allows 8 MiB"),
+        ({"hugetlb.2MB.max": "max", "cpuset.mems": "0"}, "node 1: .* cpuset.mems"),
+    ],
+    ids=["limit", "mems"],
+)
+def test_a_cgroup_that_rules_the_arena_out_is_named(guest, setting, complaint):
+    script = cgroup("limited", **setting) + "hugeslab run --arena hugetlb -- true"
+    status, output = guest.attempt(script)
+    assert 0 < status < 128 and re.search(complaint, output), output
+
+
+@pytest.mark.usefixtures("backings")
+def test_a_short_node_is_named_although_another_has_pages(guest):
+    guest.run(f"echo 40 >{NODES}/node3/{POOL}/nr_hugepages")
+    status, output = guest.attempt("hugeslab run --arena hugetlb -- true")
+    guest.run(f"echo {BOOT_PAGES[3]} >{NODES}/node3/{POOL}/nr_hugepages")
+    assert status != 0
+    assert "6 huge pages on node 0, and the kernel granted 0; 9 huge pages on node 1" in output
+
+
+def test_a_stop_under_the_server_loses_no_page_on_either_node(guest):
+    assert reload(guest, ORDERS)[0] == 0
+    server = server_round(guest)
+    guest.run("systemctl stop hugeslabd")
+    assert server_round(guest) == server
+    guest.run("systemctl stop orders")
+    assert pools(guest) == BOOT_PAGES
+    guest.run("systemctl start orders")
+
+
+# A kill counts once systemd has exec'd the program. It may be starting, running or settling.
+KILLS = """
+RANDOM=1
+declare -A kills
+for ((total = 0; total < 100;)); do
+  read -r -t 0.$((RANDOM % 3))$((RANDOM % 10))1 -u 5 || :
+  ((RANDOM % 2)) && unit=hugeslabd || unit=orders
+  {
+    read -r pid </sys/fs/cgroup/system.slice/$unit.service/cgroup.procs &&
+      read -r name </proc/$pid/comm && [[ $name =~ ^(hugeslabd?|orders)$ ]] && kill -9 $pid
+  } 2>/dev/null || continue
+  ((++total, ++kills[$unit]))
+done
+echo daemon=${kills[hugeslabd]} server=${kills[orders]}
+"""
+
+
+def test_after_100_random_kills_the_pool_is_as_it_was(guest, record_testsuite_property):
+    kills = figures(guest.run(KILLS))
+    record_testsuite_property("kills", kills)
+    assert min(kills.values()) >= 15
+    server_round(guest)
+    wait_for_spare(guest)
+    wait_until(lambda: pools(guest) == AT_REST)
+    guest.run("systemctl stop orders hugeslabd")
+    assert pools(guest) == BOOT_PAGES
