@@ -4,6 +4,7 @@ pytest = [find_program('/usr/bin/python3'), '-B', '-m', 'pytest']
 
 subdir('programs')
 subdir('unit')
+subdir('models')
 subdir('fuzz')
 subdir('system')
 subdir('guest')
