@@ -13,6 +13,7 @@ foreach name : [
   'daemon_access',
   'daemon_kills',
   'leases',
+  'soak',
 ]
   test(name, pytest[0],
     args: [pytest[1], pytest[2], pytest[3], files('test_' + name + '.py'),

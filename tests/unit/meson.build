@@ -8,3 +8,33 @@ foreach name, parts : unit_tests
   test(name, executable(name + '_test', parts[0], dependencies: [gtest_dep, parts[1]]),
     protocol: 'gtest', suite: 'unit', timeout: 300)
 endforeach
+
+# The heap's tests run three times: on the library's own objects, and on sanitized builds of them.
+# Only TSan needs the tests themselves compiled again.
+heap_test_deps = [gtest_dep, threads_dep, cpp.find_library('rapidcheck')]
+heap_test_options = ['optimization=1', 'unity_size=100']
+heap_tests = static_library('heap_tests',
+  'heap_sequences_test.cpp', 'heap_shapes_test.cpp', 'heap_threads_test.cpp',
+  include_directories: src_inc, dependencies: heap_test_deps, override_options: heap_test_options)
+heap_programs = {
+  'heap': executable('heap_test', link_whole: heap_tests, dependencies: [heap_test_deps, heap_dep]),
+}
+foreach name, parts : {
+  'heap_asan': ['address,undefined', [], heap_tests],
+  'heap_tsan': ['thread', 'heap_threads_test.cpp', []],
+}
+  flags = ['-fsanitize=' + parts[0], '-fno-sanitize-recover=all', '-g1']
+  sanitized = static_library(name, heap_src, os_src, include_directories: src_inc, cpp_args: flags,
+    override_options: heap_test_options + 'unity=on')
+  heap_programs += {name: executable(name + '_test', parts[1], link_whole: [sanitized, parts[2]],
+    include_directories: src_inc, dependencies: heap_test_deps, cpp_args: flags, link_args: flags,
+    override_options: heap_test_options)}
+endforeach
+foreach name, program : heap_programs
+  test(name, program, env: {'RC_PARAMS': 'seed=1 max_success=100 max_size=300'},
+    protocol: 'gtest', suite: 'unit', timeout: 300)
+endforeach
+
+# Run by tests/system/test_soak.py, which has the arenas.
+executable('heap_soak', 'heap_soak.cpp', link_whole: [api_lib, core_libs], cpp_args: '-fno-builtin',
+  include_directories: src_inc, dependencies: threads_dep, override_options: heap_test_options)

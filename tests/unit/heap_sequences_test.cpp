@@ -1,0 +1,413 @@
+// Random sequences of operations on each tier and on the whole heap, against simple references.
+// RapidCheck shortens a failing sequence, and prints the RC_PARAMS that repeat it.
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <map>
+#include <set>
+
+#include "heap_rig.hpp"
+
+namespace hugeslab::heap {
+namespace {
+
+// One random number, from which an operation draws all of its choices.
+class Step {
+ public:
+  explicit Step(uint64_t dice) : dice_(dice) {}
+
+  size_t below(size_t limit) { return std::exchange(dice_, dice_ / limit) % limit; }
+  // Each power of two is as likely as the next.
+  size_t up_to_bits(unsigned bits) { return below(size_t{2} << below(bits)); }
+
+ private:
+  uint64_t dice_;
+};
+
+// `Model` is built from the first step, applies the others, and is given a last look.
+template <class Model>
+void check_sequences() {
+  const auto dice =
+      rc::gen::noShrink(rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<uint64_t>()));
+  EXPECT_TRUE(rc::check([&] {
+    Model model{Step(*dice)};
+    for (const uint64_t step : *rc::gen::container<std::vector<uint64_t>>(dice)) {
+      model.apply(Step(step));
+    }
+    model.finish();
+  }));
+}
+
+// Far cheaper to compile than RC_ASSERT.
+#define REQUIRE(condition) ((condition) ? void() : throw Error("not so: " #condition))
+
+struct Metadata {
+  std::vector<char> zeros = std::vector<char>(256 * KiB);
+  Layout layout{zeros.data()};
+};
+
+TEST(SizeClasses, EveryRequestGetsTheSmallestClassThatFitsAndIsAligned) {
+  for (size_t alignment = 1; alignment <= kSlabSize; alignment *= 2) {
+    unsigned best = 1;
+    for (size_t size = 0; size <= kMaxSmall; ++size) {
+      while (kClasses[best].size < size || kClasses[best].size % alignment != 0) ++best;
+      if (tag_for(size, alignment) != best) FAIL() << size << " aligned to " << alignment;
+    }
+  }
+  EXPECT_EQ(tag_for(kMaxSmall + 1, 16), kLargeTag);
+  EXPECT_EQ(tag_for(1, 2 * kSlabSize), kLargeTag);
+}
+
+TEST(SizeClasses, RunsWasteLittleAndDivideExactly) {
+  for (const SizeClass& shape : std::span(kClasses).subspan(1)) {
+    const size_t bytes = shape.slabs * kSlabSize;
+    EXPECT_EQ(shape.size % kMinAlignment, 0U);
+    EXPECT_LE(bytes - shape.blocks * shape.size, bytes / 16) << shape.size;
+    for (size_t offset = 0; offset < bytes; ++offset) {
+      if (shape.index_of(offset) != offset / shape.size) FAIL() << offset << " / " << shape.size;
+    }
+  }
+}
+
+class HintSetsModel {
+ public:
+  // Around the sizes at which the tree gains a level.
+  explicit HintSetsModel(Step step) : members_((size_t{64} << 6 * step.below(3)) + step.below(3)) {
+    hints_.place(metadata_.layout, metadata_.layout, --members_, std::size(reference_));
+  }
+
+  void apply(Step step) {
+    const unsigned set = step.below(std::size(reference_));
+    std::set<size_t>& expected = reference_[set];
+    size_t member = step.up_to_bits(19) % members_;
+    if (step.below(2) == 0) member = members_ - 1 - member;
+
+    const auto above = expected.lower_bound(member);
+    const auto beyond = expected.upper_bound(member);
+    REQUIRE(hints_.lowest(set, member) == (above == expected.end() ? kNone : *above));
+    REQUIRE(hints_.highest(set, member) ==
+            (beyond == expected.begin() ? kNone : *std::prev(beyond)));
+    REQUIRE(hints_.contains(set, member) == expected.contains(member));
+
+    if (step.below(2) == 0) {
+      hints_.insert(set, member);
+      expected.insert(member);
+    } else {
+      if (above != expected.end() && step.below(4) != 0) member = *above;
+      REQUIRE(hints_.erase(set, member) == (expected.erase(member) == 1));
+    }
+  }
+
+  void finish() {
+    for (unsigned set = 0; set < std::size(reference_); ++set) {
+      for (const size_t member : reference_[set]) {
+        REQUIRE(hints_.lowest(set) == member && hints_.erase(set, member));
+      }
+      REQUIRE(hints_.highest(set) == kNone && hints_.lowest(set, members_) == kNone);
+    }
+  }
+
+ private:
+  Metadata metadata_;
+  size_t members_;
+  HintSets hints_;
+  std::set<size_t> reference_[2];
+};
+
+TEST(Sequences, HintSetsAreOrderedSets) { check_sequences<HintSetsModel>(); }
+
+class RunMapModel {
+ public:
+  explicit RunMapModel(Step step) : free_(32 * (1 + step.below(12)), '1') {
+    map_.place(metadata_.layout, free_.size());
+    map_.release(0, free_.size());
+  }
+
+  void apply(Step step) {
+    const size_t choice = step.below(6);
+    const size_t count = 1 + step.up_to_bits(7);
+    const size_t unit = step.below(free_.size());
+    if (choice == 0) {
+      const bool claimed = map_.claim(unit, count);
+      REQUIRE(claimed == fits(unit, count));
+      if (claimed) free_.replace(unit, count, count, '0');
+    } else if (choice == 1) {
+      claim_short(1 + count % RunMap::kShortRun, unit / 32);
+    } else if (choice == 2) {
+      claim_lowest(count, {.alignment = size_t{1} << step.below(8),
+                           .phase = step.below(200),
+                           .fence = step.below(2) == 0 ? kNone : 32 * (1 + step.below(3))});
+    } else if (choice == 3) {
+      claim_lowest(count, {});
+    } else {
+      const size_t used = std::min(count, std::min(free_.find('1', unit), free_.size()) - unit);
+      map_.release(unit, used);
+      free_.replace(unit, used, used, '1');
+    }
+  }
+
+  void finish() {
+    for (size_t unit = 0; unit < free_.size(); ++unit) {
+      REQUIRE(map_.is_free(unit) == fits(unit, 1) && map_.is_advertised(unit / 32));
+    }
+  }
+
+ private:
+  bool fits(size_t first, size_t count) const {
+    return first + count <= std::min(free_.find('0', first), free_.size());
+  }
+
+  void claim_lowest(size_t count, const Placement& placement) {
+    const auto allowed = [&](size_t first) {
+      return (first + placement.phase) % placement.alignment == 0 &&
+             first / placement.fence == (first + count - 1) / placement.fence && fits(first, count);
+    };
+    size_t first = 0;
+    while (first < free_.size() && !allowed(first)) ++first;
+    REQUIRE(map_.claim_lowest(count, placement) == (first < free_.size() ? first : kNone));
+    if (first < free_.size()) free_.replace(first, count, count, '0');
+  }
+
+  void claim_short(size_t count, size_t word) {
+    const auto highest_in = [&](size_t index, size_t length) {
+      const size_t found = free_.substr(index * 32, 32).rfind(std::string(length, '1'));
+      return found == std::string::npos ? kNone : index * 32 + found;
+    };
+    size_t roomy = word;
+    while (roomy != kNone && highest_in(roomy, std::bit_ceil(count)) == kNone) --roomy;
+    REQUIRE(map_.word_with_room(count, word) == roomy);
+
+    const size_t first = highest_in(word, count);
+    REQUIRE(map_.claim_in_word(word, count) == first);
+    if (first != kNone) free_.replace(first, count, count, '0');
+  }
+
+  Metadata metadata_;
+  RunMap map_;
+  std::string free_;  // '1' for a free unit
+};
+
+TEST(Sequences, RunMapFindsWhatALinearSearchFinds) { check_sequences<RunMapModel>(); }
+
+class SlabModel {
+ public:
+  explicit SlabModel(Step /*unused*/) {}
+
+  void apply(Step step) {
+    const unsigned tag = step.below(2) == 0 ? class_of(16) : class_of(8 * KiB);
+    const unsigned capacity = kClasses[tag].blocks;
+    const unsigned count = 1 + step.up_to_bits(13);
+    if (tag_ == kNoTag && step.below(2) == 0) {
+      tag_ = tag;
+      free_ = capacity - std::min(count, capacity);
+      slab_.open(tag, free_);
+    } else if (tag == tag_ && step.below(2) == 0) {
+      const unsigned given = std::min(count, capacity - free_);
+      const Slab::Given outcome = slab_.give(tag, given);
+      const bool last = free_ + given == capacity;
+      REQUIRE((outcome == Slab::Given::kRetired) == last);
+      REQUIRE((outcome == Slab::Given::kToExhausted) == (!last && free_ == 0));
+      free_ = last ? 0 : free_ + given;
+      if (last) tag_ = kNoTag;
+    } else {
+      const unsigned offered = tag == tag_ ? free_ : 0;
+      const Slab::Taken taken = slab_.take(tag, count);
+      REQUIRE(taken.blocks == std::min(count, offered) && taken.blocks + taken.left == offered);
+      free_ -= taken.blocks;
+    }
+    finish();
+  }
+
+  void finish() { REQUIRE(slab_.open_for() == tag_ && slab_.free_blocks(tag_) == free_); }
+
+ private:
+  Slab slab_{};
+  unsigned tag_ = kNoTag;
+  unsigned free_ = 0;
+};
+
+TEST(Sequences, ASlabCountsOnlyForItsClass) { check_sequences<SlabModel>(); }
+
+class PoolModel {
+ public:
+  explicit PoolModel(Step step) : places_(step.below(Pool::kMaxPlaces + 1)) {
+    pool_.place(metadata_.layout, places_, 1 + step.below(Pool::kMaxBatch));
+  }
+
+  void apply(Step step) {
+    const bool putting = step.below(2) == 0;
+    const bool copies = step.below(8) != 0;
+    for (size_t times = step.up_to_bits(5); times != 0; --times)
+      putting ? put(copies) : get(copies);
+    REQUIRE(pool_.cached_blocks() == batches_.size() * pool_.batch());
+  }
+
+  void finish() {
+    while (!batches_.empty()) get(true);
+  }
+
+ private:
+  void put(bool copies) {
+    void* const name = reinterpret_cast<void*>(++names_);
+    const bool done = pool_.put([&](void** batch) {
+      std::fill_n(batch, pool_.batch(), name);
+      return copies;
+    });
+    REQUIRE(done == (copies && batches_.size() < places_));
+    if (done) batches_.insert(name);
+  }
+
+  void get(bool copies) {
+    void* name = nullptr;
+    const bool done = pool_.get([&](void** batch) {
+      name = batch[0];
+      REQUIRE(batches_.contains(name) && batch[pool_.batch() - 1] == name);
+      return copies;
+    });
+    REQUIRE(done == (copies && !batches_.empty()));
+    if (done) batches_.erase(name);
+  }
+
+  Pool pool_{};
+  Metadata metadata_;
+  size_t places_;
+  uintptr_t names_ = 0;
+  std::set<void*> batches_;
+};
+
+TEST(Sequences, APoolIsABoundedBagOfBatches) { check_sequences<PoolModel>(); }
+
+// The reference is a map of the live blocks.
+class HeapModel {
+ public:
+  explicit HeapModel(Step step)
+      : blueprint_(some_blueprint(step)),
+        rig_(kFrontKinds[step.below(kFrontKinds.size())], blueprint_) {}
+
+  void apply(Step step) {
+    const size_t choice = step.below(16);
+    const size_t size = step.up_to_bits(22);
+    const size_t count = std::min(step.up_to_bits(9), 1 + 2 * MiB / (size + 1));
+    if (choice < 4) {
+      for (size_t done = 0; done < count && add(rig_.allocate(size), size);) ++done;
+    } else if (choice < 6) {
+      allocate({.size = size,
+                .alignment = size_t{1} << step.below(23),
+                .zeroed = step.below(2) == 0,
+                .headroom = step.below(2) * size / 4,
+                .node = step.below(4) == 0 ? rig_->nodes().back() : nullptr});
+    } else if (choice == 6) {
+      std::vector<void*> blocks(count);
+      blocks.resize(rig_->allocate_batch(size, blocks.data(), count));
+      for (void* block : blocks) add(block, size);
+    } else if (choice < 10) {
+      rig_.release_all(remove(step.below(1000), count, 1 + step.below(3)));
+    } else if (choice == 10) {
+      const auto blocks = remove(step.below(1000), count, 1);
+      REQUIRE(rig_->release_batch(blocks.data(), blocks.size()) == blocks.size());
+    } else if (choice < 13) {
+      for (void* block : remove(step.below(1000), 1, 1)) add(block, resize(block, size));
+    } else if (choice < 15) {
+      cpu_.move_to(step.below(blueprint_.cpus.size()));
+    } else if (step.below(4) == 0) {
+      rig_->trim();
+    } else if (step.below(2) == 0) {
+      validate();
+    }
+    REQUIRE(rig_.counts_as_live(live_bytes_));
+  }
+
+  void finish() {
+    validate();
+    rig_.release_all(remove(0, live_.size(), 1));
+    rig_->trim();
+    REQUIRE(rig_->totals().grown_bytes == 0);
+    REQUIRE(blueprint_.reserve_bytes != 0 || rig_.is_whole());
+    validate();
+  }
+
+ private:
+  static Blueprint some_blueprint(Step& step) {
+    Blueprint blueprint;
+    blueprint.nodes.resize(1 + step.below(3));
+    for (size_t& bytes : blueprint.nodes) bytes = kHugePage << step.below(5);
+    blueprint.cpus.resize(1 + step.below(6));
+    for (Shape::Cpu& cpu : blueprint.cpus) {
+      cpu = {static_cast<unsigned>(step.below(blueprint.nodes.size())), step.below(8) == 0};
+    }
+    blueprint.reserve_bytes = step.below(2) * GiB;
+    blueprint.fence_bytes = step.below(4) == 0 ? 4 * MiB : 0;
+    return blueprint;
+  }
+
+  static char mark_of(const char* block) { return 1 + reinterpret_cast<uintptr_t>(block) % 127; }
+
+  void validate() {
+    if (const std::string fault = rig_->validate(); !fault.empty()) throw Error(fault);
+  }
+
+  void allocate(const Request& request) {
+    auto* const block = static_cast<char*>(rig_.allocate(request));
+    if (block != nullptr) {
+      REQUIRE(reinterpret_cast<uintptr_t>(block) % request.alignment == 0);
+      REQUIRE(request.node == nullptr || request.node->contains(block));
+      // Old marks are at the edges of blocks: where a slab starts, most of all.
+      for (size_t at = 0; request.zeroed && at < request.size; at += kSlabSize) {
+        REQUIRE(block[at] == 0);
+      }
+    }
+    add(block, request.size);
+  }
+
+  // Returns the size that the block now has.
+  size_t resize(void* block, size_t size) {
+    const size_t before = rig_->usable_size(block);
+    if (rig_->resize(block, size)) return size;
+    REQUIRE(rig_->usable_size(block) == before);
+    return before;
+  }
+
+  bool add(void* pointer, size_t size) {
+    REQUIRE(pointer != nullptr || blueprint_.reserve_bytes == 0);
+    if (pointer == nullptr) return false;
+    auto* const block = static_cast<char*>(pointer);
+    const size_t usable = rig_->usable_size(block);
+    REQUIRE(usable >= size && usable != 0 && rig_->node_of(block)->contains(block + usable - 1));
+    const auto [entry, is_new] = live_.emplace(block, usable);
+    REQUIRE(is_new);
+    REQUIRE(entry == live_.begin() || std::prev(entry)->first + std::prev(entry)->second <= block);
+    REQUIRE(std::next(entry) == live_.end() || block + usable <= std::next(entry)->first);
+    block[0] = block[usable - 1] = mark_of(block);
+    live_bytes_ += usable;
+    return true;
+  }
+
+  // Forgets every `stride`th block, starting that many thousandths into the map.
+  std::vector<void*> remove(size_t start, size_t count, size_t stride) {
+    std::vector<void*> blocks;
+    auto entry = std::next(live_.begin(), live_.size() * start / 1000);
+    for (size_t index = 0; entry != live_.end() && blocks.size() < count; ++index) {
+      const auto [block, usable] = *entry++;
+      if (index % stride != 0) continue;
+      REQUIRE(block[0] == mark_of(block) && block[usable - 1] == mark_of(block));
+      REQUIRE(rig_->usable_size(block) == usable);
+      blocks.push_back(block);
+      live_.erase(block);
+      live_bytes_ -= usable;
+    }
+    return blocks;
+  }
+
+  PretendCpu cpu_;
+  Blueprint blueprint_;
+  Rig rig_;
+  std::map<char*, size_t> live_;
+  size_t live_bytes_ = 0;
+};
+
+TEST(Sequences, AHeapOfAnyShapeHandsOutDisjointBlocksAndCountsThem) {
+  check_sequences<HeapModel>();
+}
+
+}  // namespace
+}  // namespace hugeslab::heap
