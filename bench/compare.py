@@ -47,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", type=names, metavar="A,B", help="only these allocators")
     add("--variants", type=names, metavar="A,B", help=f"only these of: {', '.join(VARIANTS)}")
     add("--loads", type=names, metavar="A,B", help="only these loads")
-    add("--repeats", type=int, help="default: 5, but 3 for programs and 1 for memory")
+    add("--repeats", type=int, help="default: 5, but 3 for programs and scaling, 1 for memory")
     add("--seconds", type=float, default=0.1, help="timed part of a run (default: 0.1)")
     add("--cores", type=int, default=2, help="CPUs for the threaded loads (default: 2)")
     add("--no-plots", action="store_true", help="leave out the plots, and so matplotlib")

@@ -12,7 +12,7 @@ from driver.product import Build
 from driver.programs import run_program, version_command
 from driver.results import EMPTY, Results, Sample
 
-REPEATS = {"throughput": 5, "tail": 5, "programs": 3, "memory": 1, "scaling": 5}
+REPEATS = {"throughput": 5, "tail": 5, "programs": 3, "memory": 1, "scaling": 3}
 
 
 def loads_of(section: str, loads: list[Load]) -> list[Load]:

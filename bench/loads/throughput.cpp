@@ -64,6 +64,8 @@ std::jthread start_thread(Arguments... arguments) {
 
 template <class Work>
 Result on_one_thread(const Options& options, unsigned fixed_rounds, Work work) {
+  // However slow the first rounds are, as a peer's heap finds its size, they are not timed.
+  for (int round = 0; round < 4 && !options.footprint; ++round) work();
   const Meter meter;
   Schedule schedule(options, fixed_rounds);
   schedule.start();
