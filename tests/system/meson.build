@@ -14,6 +14,7 @@ foreach name : [
   'daemon_kills',
   'leases',
   'soak',
+  'real_programs',
 ]
   test(name, pytest[0],
     args: [pytest[1], pytest[2], pytest[3], files('test_' + name + '.py'),
