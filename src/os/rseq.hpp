@@ -54,6 +54,9 @@ bool enable_rseq();
 // Returns once every section that had begun, on any CPU, has committed or aborted.
 bool rseq_fence();
 
+// Ends this thread's registration, so that all of its sections miss, or starts it again.
+bool set_rseq_registered(bool registered);
+
 // Out of date as soon as it is read. Never a system call where there is rseq or a vDSO.
 inline unsigned current_cpu() {
 #ifdef HUGESLAB_RSEQ

@@ -4,7 +4,7 @@ report_lib = static_library('report', 'report.cpp', dependencies: os_dep, pic: t
 report_dep = declare_dependency(link_with: report_lib, dependencies: os_dep)
 
 process_src = files('arena.cpp', 'arenas.cpp', 'bootstrap.cpp', 'choice.cpp', 'publish.cpp',
-  'startup.cpp')
+  'startup.cpp', 'vfork.cpp')
 process_src += files('fork/attempt.cpp', 'fork/copy.cpp', 'fork/handlers.cpp',
   'fork/handover.cpp')
 # -fno-plt: lazy binding reads the heap, which the child of a fork lacks at first.

@@ -14,6 +14,7 @@ foreach source : [
   'stamping.c',
   'tenant.c',
   'placement.c',
+  'vforking.c',
 ]
   executable(source.split('.')[0], source, dependencies: threads_dep,
     c_args: '-fno-builtin', cpp_args: ['-fno-builtin', '-fsized-deallocation'])

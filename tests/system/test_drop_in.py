@@ -69,3 +69,8 @@ def test_no_file_size_is_needed(build):
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 
     assert run([build.program("new_forms")], build.environment(), preexec_fn=forbid_files).stdout
+
+
+def test_a_vfork_child_may_allocate_beside_threads(build):
+    result = run([build.program("vforking")], build.environment())
+    assert (result.returncode, result.stdout, result.stderr) == (0, "done\n", "")
