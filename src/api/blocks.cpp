@@ -8,6 +8,9 @@ namespace {
 
 using process::malloc_arena;
 
+// Below this, copying costs less than the memory that headroom would.
+constexpr size_t kMinCreeping = 16 * KiB;
+
 void* or_enomem(void* block) {
   if (block == nullptr) [[unlikely]]
     errno = ENOMEM;
@@ -40,12 +43,12 @@ void* reallocate(void* block, size_t size, size_t alignment) noexcept {
   if (arena != nullptr && aligned && arena->heap.resize(block, size)) return block;
 
   const int saved_errno = errno;
-  // Headroom for a large block that creeps upwards keeps the bytes copied linear in its size.
-  const size_t roomy = usable + usable / 4;
-  const size_t headroom = size > usable && size < roomy ? roomy - size : 0;
+  // Headroom for a block that creeps upwards keeps the bytes copied linear in its final size.
+  const bool creeping = size > usable && usable >= kMinCreeping && size < usable + usable / 2;
+  const size_t headroom = creeping ? size / 2 : 0;
   void* moved = nullptr;
   if (arena != &malloc_arena || alignment > heap::kMinAlignment ||
-      !malloc_arena.heap.try_allocate(size, moved)) {
+      !malloc_arena.heap.try_allocate(size + headroom, moved)) {
     moved = allocate({.size = size, .alignment = alignment, .headroom = headroom}, arena);
   }
   if (moved == nullptr) {

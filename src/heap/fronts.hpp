@@ -68,7 +68,10 @@ bool Fronts::pop(size_t tag, void*& block) {
                     "jz %l[missed]\n"
                     "dec %k[scratch]\n"
                     "mov %k[scratch], %c[top](%[front], %[tag], 8)\n" HUGESLAB_RSEQ_END
-                    : [front] "+&r"(front), [scratch] "=&r"(scratch), [block] "=&r"(block)
+                    // The next block will be written too. A stale or null pointer does no harm.
+                    "mov (%[front], %[scratch], 8), %[scratch]\n"
+                    "prefetchw (%[scratch])\n"
+                    : [front] "+&r"(front), [scratch] "=&r"(scratch), [block] "=&a"(block)
                     : HUGESLAB_FRONT_INPUTS, [tag] "r"(tag)
                     : "cc", "memory"
                     : missed);

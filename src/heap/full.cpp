@@ -19,6 +19,9 @@ constexpr int64_t kDrainIntervalNs = 1'000'000;
 constexpr int64_t kNapNs = 100'000;
 constexpr unsigned kMaxNaps = 200;
 
+// A node that stays full is searched again only after this many small requests have spilled.
+constexpr unsigned kSpillsPerReclaim = 64;
+
 int64_t now_ns() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
 // The raw call, because nanosleep() is a cancellation point.
@@ -38,24 +41,38 @@ bool holds_blocks(const Front& front) {
 
 void* Heap::allocate_when_full(const Request& request) {
   const int saved_errno = errno;
-  Node& own = request.node != nullptr ? *request.node : *fronts_.here().node;
+  const Front& front = fronts_.here();
+  Node& own = request.node != nullptr ? *request.node : *front.node;
   const auto could_hold = [&](const Node* node) {
-    return slabs_for(request.size) <=
+    return std::max(slabs_for(request.size), request.alignment / kSlabSize / 2) <=
            std::max(node->arena.slab_count(), node->growth.zone.slab_count());
   };
 
   void* block = nullptr;
-  if (std::ranges::any_of(nodes(), could_hold)) {
+  if (const unsigned left = own.spills_before_reclaim; left != 0 && request.size <= kMaxSmall) {
+    own.spills_before_reclaim = left - 1;
+    block = spill(own, request, false);
+  }
+  if (block == nullptr && std::ranges::any_of(nodes(), could_hold)) {
     block = take_anywhere(own, request);
-    if (block == nullptr && drain(false)) block = take_anywhere(own, request);
+    if (block == nullptr) {
+      drain(false);
+      block = take_anywhere(own, request);
+    }
     if (block == nullptr) block = grow(own, request);
     if (block == nullptr) {  // failing for want of patience would make the cap inexact
       drain(true);
       await_drains();
+      for (Node* node : nodes()) node->advertise_free_slabs();
       block = take_anywhere(own, request);
     }
   }
-  if (block == nullptr) events.failures.add(1);
+
+  if (block == nullptr) {
+    events.failures.add(1);
+  } else if (Node* node = node_of(block); request.node == nullptr && (node != &own || front.away)) {
+    node->spills.add(1);
+  }
   errno = saved_errno;
   return block;
 }
@@ -63,20 +80,21 @@ void* Heap::allocate_when_full(const Request& request) {
 // Without the kernel: the own node with its caches emptied, then the others.
 void* Heap::take_anywhere(Node& own, const Request& request) {
   reclaim_quietly(own);
-  if (void* block = take(own, request)) return block;
-  if (request.node != nullptr) return nullptr;
+  void* block = take(own, request);
+  if (block != nullptr) return block;
+  block = spill(own, request, false);
+  if (block == nullptr) return spill(own, request, true);
+  own.spills_before_reclaim = kSpillsPerReclaim;
+  return block;
+}
 
-  // A spill is one block at a time and never enters a front, which holds only local blocks.
+// One block at a time and never into a front, which holds only local blocks.
+void* Heap::spill(Node& own, const Request& request, bool reclaim) {
   const size_t start = std::ranges::find(nodes(), &own) - nodes().begin();
-  for (const bool reclaim : {false, true}) {
-    for (size_t step = 1; step < node_count_; ++step) {
-      Node& other = *nodes_[(start + step) % node_count_];
-      if (reclaim) reclaim_quietly(other);
-      if (void* block = take(other, request)) {
-        other.spills.add(1);
-        return block;
-      }
-    }
+  for (size_t step = 1; step < node_count_ && request.node == nullptr; ++step) {
+    Node& other = *nodes_[(start + step) % node_count_];
+    if (reclaim) reclaim_quietly(other);
+    if (void* block = take(other, request)) return block;
   }
   return nullptr;
 }
@@ -86,6 +104,7 @@ void* Heap::grow(Node& own, const Request& request) {
   const size_t slabs = tag == kLargeTag ? slabs_for(request.size) : kClasses[tag].slabs;
   // Other threads may take what this one adds.
   while (own.growth.grow(slabs, ceil_div(request.headroom, kSlabSize), request.alignment)) {
+    if (void* block = take(own, request.roomy())) return block;
     if (void* block = take(own, request)) return block;
   }
   return nullptr;
@@ -108,13 +127,13 @@ void Heap::reclaim_quietly(Node& node) {
 }
 
 // Empties every front. Their threads use the slabs meanwhile, and wait for nothing.
-bool Heap::drain(bool wait_for_turn) {
+void Heap::drain(bool wait_for_turn) {
   const auto fronts = fronts_.all();
-  if (std::ranges::none_of(fronts, [](Front* front) { return holds_blocks(*front); })) return false;
+  if (std::ranges::none_of(fronts, [](Front* front) { return holds_blocks(*front); })) return;
 
   const int64_t turn = next_drain_ns_;
   if (const int64_t early = turn - now_ns(); early > 0) {
-    if (!wait_for_turn) return false;
+    if (!wait_for_turn) return;
     nap(std::min(early, kDrainIntervalNs));
   }
   reclaimers_.fetch_add(1);
@@ -137,7 +156,6 @@ bool Heap::drain(bool wait_for_turn) {
   }
   reclaimers_.fetch_sub(1);
   if (fenced) events.drains.add(1);
-  return fenced;
 }
 
 void Heap::await_drains() const {

@@ -51,6 +51,7 @@ bool Growth::grow(size_t slabs, size_t spare, size_t alignment) {
     if (const size_t first = vacant_.claim_lowest(count, placement); first != kNone) {
       if (map(first, count)) {
         bytes_.add(count * kHugePage);
+        reach_ = std::max<size_t>(reach_, (first + count) * kHugePage);
         zone.add(first * kSlabsPerSuperSlab, count * kSlabsPerSuperSlab);
         return true;
       }

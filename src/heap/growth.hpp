@@ -31,6 +31,8 @@ class Growth {
 
   void set_populate(bool populate) { policy_.populate = populate; }
   const Relaxed<size_t>& bytes() const { return bytes_; }
+  // How far into the zone it has ever grown: what a fixed arena would have needed for it.
+  const Relaxed<size_t>& reach() const { return reach_; }
   size_t reserved_bytes() const { return zone.slab_count() * kSlabSize; }
   const RunMap& vacant() const { return vacant_; }
 
@@ -42,6 +44,7 @@ class Growth {
 
   RunMap vacant_;  // in SuperSlabs
   Relaxed<size_t> bytes_;
+  Relaxed<size_t> reach_;
   Policy policy_;
 };
 

@@ -14,7 +14,7 @@ namespace hugeslab::heap {
 namespace {
 
 // Scattered blocks cost two atomics and a cache miss each, so few go to the slabs in one call.
-constexpr size_t kSlabFlush = 16;
+constexpr size_t kSlabFlush = 8;
 
 // Larger blocks of another node go home at once.
 constexpr size_t kMaxOutboxBlock = 4 * KiB;
@@ -61,6 +61,12 @@ void Heap::recover_after_fork() {
 }
 
 void* Heap::allocate(const Request& request) {
+  void* block = request.headroom != 0 ? allocate_at_once(request.roomy()) : nullptr;
+  if (block == nullptr) block = allocate_at_once(request);
+  return block != nullptr ? block : allocate_when_full(request);
+}
+
+void* Heap::allocate_at_once(const Request& request) {
   const unsigned tag = tag_for(request.size, request.alignment);
   Front& front = fronts_.here();
   Node& node = request.node != nullptr ? *request.node : *front.node;
@@ -71,7 +77,7 @@ void* Heap::allocate(const Request& request) {
   } else if (fronts_.pop_batch(front, tag, &block, 1) || (block = refill(front, tag)) != nullptr) {
     if (request.zeroed) std::memset(block, 0, kClasses[tag].size);
   }
-  return block != nullptr ? block : allocate_when_full(request);
+  return block;
 }
 
 void* Heap::allocate_small(unsigned tag) {
@@ -86,10 +92,6 @@ void* Heap::allocate_small(unsigned tag) {
 void* Heap::take(Node& node, const Request& request) {
   const unsigned tag = tag_for(request.size, request.alignment);
   if (tag == kLargeTag) {
-    if (request.headroom != 0) {
-      const size_t slabs = slabs_for(request.size + request.headroom);
-      if (void* block = node.take_large(slabs, request.alignment, request.zeroed)) return block;
-    }
     return node.take_large(slabs_for(request.size), request.alignment, request.zeroed);
   }
   void* block = nullptr;
@@ -155,13 +157,28 @@ void Heap::overflow(Front& front, unsigned tag, void* block) {
         return fronts_.pop_batch(front, tag, batch, pool.batch());
       };
       if (front.count(tag) < pool.batch() || !pool.put(unstack)) {
-        flush(front, tag, std::min<size_t>(pool.batch(), kSlabFlush));
+        return flush_and_push(front, tag, block);
       }
     }
   }
   if (front.count(tag) >= front.room(tag) || !fronts_.push_batch(front, tag, &block, 1)) {
     front.node->give_blocks(&block, 1);
   }
+}
+
+// In a long series of frees, the blocks that stay on top now are the ones to go next time.
+// Their slabs are prefetched, so that no call waits for memory.
+void Heap::flush_and_push(Front& front, unsigned tag, void* block) {
+  Node& node = *front.node;
+  void* blocks[2 * kSlabFlush];
+  size_t count = std::min(front.count(tag), std::size(blocks) - 1);
+  if (!fronts_.pop_batch(front, tag, blocks, count)) count = 0;
+  blocks[count++] = block;
+  const size_t staying = count / 2;
+  size_t going = count - staying;
+  if (!fronts_.push_batch(front, tag, blocks + going, staying)) going = count;
+  node.give_blocks(blocks, going);
+  node.zone_with(block).prefetch(tag, {blocks + going, blocks + count});
 }
 
 void Heap::send_home(Front& front, void* block) {
@@ -233,8 +250,8 @@ bool Heap::resize(void* block, size_t size) {
   if (zone.tag_of(block) != kLargeTag) {
     return size <= usable && kClasses[class_of(size)].size > usable / 2;
   }
-  // A little slack stays: it is the headroom of a block that keeps growing.
-  if (size <= usable && size >= usable - usable / 4) return true;
+  // Some slack stays: it is the headroom of a block that keeps growing.
+  if (size <= usable && size > usable / 2) return true;
   return size > kMaxSmall / 2 && zone.resize_large(block, slabs_for(size));
 }
 

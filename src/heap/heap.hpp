@@ -31,8 +31,10 @@ struct Request {
   size_t size = 0;
   size_t alignment = kMinAlignment;  // a power of two
   bool zeroed = false;
-  size_t headroom = 0;   // welcome on top of a large size, but not worth a drain or a failure
+  size_t headroom = 0;   // welcome on top of the size, but not worth a drain or a failure
   Node* node = nullptr;  // this node or nothing; by default the thread's own, or else any
+
+  Request roomy() const { return {size + headroom, alignment, zeroed, 0, node}; }
 };
 
 // Read from counters that threads are changing, so off by a few batches while they run.
@@ -89,6 +91,7 @@ class Heap {
   Totals totals() const;
 
   // Checks every invariant, while no thread is in the heap. Returns the first fault, or nothing.
+  // It allocates, so this heap must not be serving malloc meanwhile.
   std::string validate() const;
 
   Node* node_of(const void* block) const {
@@ -108,8 +111,10 @@ class Heap {
 
  private:
   // heap.cpp
+  void* allocate_at_once(const Request& request);
   void* refill(Front& front, unsigned tag);
   void overflow(Front& front, unsigned tag, void* block);
+  void flush_and_push(Front& front, unsigned tag, void* block);
   void send_home(Front& front, void* block);
   void give_to_slabs(void* const* blocks, size_t count);
   bool flush(Front& front, unsigned stack, size_t count);
@@ -121,8 +126,9 @@ class Heap {
   void* allocate_when_full(const Request& request);
   void* take_anywhere(Node& own, const Request& request);
   void* grow(Node& own, const Request& request);
+  void* spill(Node& own, const Request& request, bool reclaim);
   void reclaim_quietly(Node& node);
-  bool drain(bool wait_for_turn);
+  void drain(bool wait_for_turn);
   void await_drains() const;
 
   Fronts fronts_;

@@ -41,9 +41,9 @@ Node* Node::create(const NodeMemory& memory, std::span<Front*> fronts, const Opt
   Node* const node = new (layout.take<Node>(1)) Node();
   node->id = memory.id;
   node->front_count = fronts.size();
-  node->arena.place(layout, layout, slabs, node->usage);
-  node->arena.locate(start, tags,
-                     options.fence_bytes != 0 ? options.fence_bytes / kSlabSize : kNone);
+  const size_t fence = options.fence_bytes != 0 ? options.fence_bytes / kSlabSize : kNoFence;
+  node->arena.place(layout, layout, slabs, node->usage, fence);
+  node->arena.locate(start, tags);
   if (memory.reserve_bytes != 0 &&
       !node->growth.place({start - memory.reserve_bytes, start}, node->usage, options.growth)) {
     throw_errno("can't map the metadata for growth");
@@ -138,6 +138,11 @@ void Node::empty_pools() {
 void Node::share_current_runs(Front& front) {
   arena.share_current_runs(front.habits[0]);
   growth.zone.share_current_runs(front.habits[1]);
+}
+
+void Node::advertise_free_slabs() {
+  arena.advertise_free_slabs();
+  if (growth.bytes() != 0) growth.zone.advertise_free_slabs();
 }
 
 size_t Node::front_budget() const {

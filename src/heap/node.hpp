@@ -42,6 +42,7 @@ class Node {
   // Returns the pools' blocks to their slabs.
   void empty_pools();
   void share_current_runs(Front& front);
+  void advertise_free_slabs();
 
   // Together the fronts cache at most an eighth of the node's memory.
   size_t front_budget() const;
@@ -56,6 +57,7 @@ class Node {
   Growth growth;
   Pool pools[kLastClass + 1];
   Usage usage;
+  Relaxed<unsigned> spills_before_reclaim;
   Relaxed<size_t> spills;  // blocks that went to threads of other nodes
 
  private:

@@ -3,16 +3,18 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 
-#include "heap/hint_sets.hpp"
+#include "heap/max_tree.hpp"
 
 namespace hugeslab::heap {
 
-// Where a run may lie.
+inline constexpr size_t kNoFence = size_t{1} << 63;
+
+// Where a run may start.
 struct Placement {
   size_t alignment = 1;  // (first + phase) is a multiple of this power of two
   size_t phase = 0;
-  size_t fence = kNone;  // the run crosses no multiple of this
 };
 
 // Calls `visit(word, mask)` for each 32-bit word of a run, until it returns false.
@@ -32,10 +34,11 @@ size_t for_each_word(size_t first, size_t count, Visit visit) {
 class RunMap {
  public:
   using Word = std::atomic<uint32_t>;
-  static constexpr size_t kShortRun = 8;
+  static constexpr size_t kShortRun = 32;
 
-  // No unit is free at first.
-  void place(Layout& layout, size_t units);
+  // No unit is free at first. No claimed run will cross a multiple of `fence`, a power of two
+  // from 32 up.
+  void place(Layout& layout, size_t units, size_t fence = kNoFence);
 
   void release(size_t first, size_t count);
 
@@ -45,24 +48,35 @@ class RunMap {
   // First fit. Returns the first unit, or kNone if no such run is free.
   size_t claim_lowest(size_t count, const Placement& placement = {});
 
-  // Short runs, in bounded time: the highest word up to `at_most` that surely has room, and the
-  // highest run within a word.
-  size_t word_with_room(size_t count, size_t at_most = kNone) const;
+  // Short runs, in bounded time: the highest word up to `at_most` in which one can start, and
+  // the highest one that starts in a word.
+  size_t word_with_room(size_t count, size_t at_most = kNone) const {
+    return reach_.highest(count, at_most);
+  }
   size_t claim_in_word(size_t word, size_t count);
 
+  // Uncovers what a thread that stopped in mid-update has left hidden. Visits every word.
+  void advertise_all();
+
+  bool crosses_fence(size_t first, size_t count) const {
+    return first >> fence_shift_ != (first + count - 1) >> fence_shift_;
+  }
   std::span<const Word> words() const { return {words_, word_count_}; }
   bool is_free(size_t unit) const { return (words_[unit / 32].load() >> unit % 32 & 1) != 0; }
   bool is_advertised(size_t word) const;
 
  private:
-  void advertise(size_t word);
-  size_t first_used(size_t from, size_t limit) const;
+  uint32_t continuation(size_t word) const;
+  size_t free_from(size_t first, size_t enough) const;
+  unsigned reach_of(size_t word) const;
+  void advertise(size_t first, size_t count);
 
   // Sequentially consistent, for the hints' sake. That includes the release and acquire which
   // hand a run's contents from its last owner to its next.
   Word* words_ = nullptr;
   size_t word_count_ = 0;
-  HintSets hints_;  // set k: the words that have a free run of 2^k
+  unsigned fence_shift_ = 0;
+  MaxTree reach_;  // for each word, the longest free run that can start in it
 };
 
 }  // namespace hugeslab::heap

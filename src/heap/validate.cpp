@@ -70,7 +70,7 @@ class Validator {
       }
       const size_t length = is_small(tag) ? kClasses[tag].slabs : zone.slabs_[slab].extent;
       require(length != 0 && slab + length <= zone.slab_count(), "a run is in its zone", slab);
-      require(length <= zone.fence_ - slab % zone.fence_, "a run crosses no fence", slab);
+      require(!zone.free_.crosses_fence(slab, length), "a run crosses no fence", slab);
       for (size_t inner = 1; inner < length; ++inner) {
         const Slab& state = zone.slabs_[slab + inner];
         require(!zone.free_.is_free(slab + inner) && state.open_for() == 0, "a run is whole", slab);

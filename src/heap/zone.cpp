@@ -5,10 +5,10 @@
 
 namespace hugeslab::heap {
 
-void Zone::place(Layout& eager, Layout& lazy, size_t slabs, Usage& usage) {
+void Zone::place(Layout& eager, Layout& lazy, size_t slabs, Usage& usage, size_t fence) {
   slab_count_ = slabs;
   usage_ = &usage;
-  free_.place(eager, slabs);
+  free_.place(eager, slabs, fence);
   dirty_ = eager.take<RunMap::Word>(slabs / kSlabsPerSuperSlab);
   homes_ = eager.take<Relaxed<uint16_t>>(slabs / kSlabsPerSuperSlab);
   partial_.place(lazy, eager, slabs, kLastClass + 1);
@@ -16,10 +16,9 @@ void Zone::place(Layout& eager, Layout& lazy, size_t slabs, Usage& usage) {
   bitmaps_ = lazy.take<BlockBitmap>(slabs);
 }
 
-void Zone::locate(char* base, Tag* tags, size_t fence) {
+void Zone::locate(char* base, Tag* tags) {
   base_ = base;
   tags_ = tags;
-  fence_ = fence;
 }
 
 std::array<std::span<std::byte>, 3> Zone::lazy_metadata(size_t slabs) const {
@@ -49,11 +48,10 @@ void Zone::release(size_t first, size_t count) {
 }
 
 void* Zone::take_large(size_t slabs, size_t alignment, bool zeroed) {
-  if (slabs > std::min(slab_count_, fence_)) return nullptr;
+  if (slabs > slab_count_) return nullptr;
   const size_t first =
       free_.claim_lowest(slabs, {.alignment = ceil_div(alignment, kSlabSize),
-                                 .phase = reinterpret_cast<uintptr_t>(base_) >> kSlabShift,
-                                 .fence = fence_});
+                                 .phase = reinterpret_cast<uintptr_t>(base_) >> kSlabShift});
   if (first == kNone) return nullptr;
   slabs_[first].extent = slabs;
   tags_[first] = kLargeTag;
@@ -79,7 +77,7 @@ bool Zone::resize_large(void* block, size_t slabs) {
   const size_t first = slab_of(block);
   const size_t before = slabs_[first].extent;
   if (slabs > before) {
-    if (slabs > fence_ - first % fence_) return false;
+    if (free_.crosses_fence(first, slabs)) return false;
     if (!free_.claim(first + before, slabs - before)) return false;
     usage_->slabs.add(slabs - before);
   }

@@ -3,6 +3,7 @@
 // the two keep apart and a large block finds room to grow above itself.
 #pragma once
 
+#include "heap/hint_sets.hpp"
 #include "heap/run_map.hpp"
 #include "heap/slab.hpp"
 
@@ -10,7 +11,7 @@ namespace hugeslab::heap {
 
 // What a core remembers between refills. All of it is a preference, and checked at each use.
 struct Habits {
-  uint16_t core = 0;       // the CPU's number + 1; 0 where cores share their SuperSlabs
+  uint16_t core = 0;       // the CPU's number + 1; 0 where cores share SuperSlabs and runs
   Relaxed<uint32_t> home;  // the SuperSlab that its new runs come from, + 1
   // The run that it is using up for each class, + 1. That run is left out of the hints meanwhile.
   Relaxed<uint32_t> current[kLastClass + 1];
@@ -32,19 +33,22 @@ class Zone {
   static constexpr uint16_t kLivedIn = 0x8000;  // in homes(): that core has not moved on
 
   // Takes the metadata from `eager`, but the arrays of lazy_metadata() from `lazy`. No slab is
-  // free until it is added.
-  void place(Layout& eager, Layout& lazy, size_t slabs, Usage& usage);
-  void locate(char* base, Tag* tags, size_t fence = kNone);
+  // free until it is added. No block will cross a multiple of `fence` slabs.
+  void place(Layout& eager, Layout& lazy, size_t slabs, Usage& usage, size_t fence = kNoFence);
+  void locate(char* base, Tag* tags);
   std::array<std::span<std::byte>, 3> lazy_metadata(size_t slabs) const;
 
   // Zeroed slabs come into service, or free ones leave it.
   void add(size_t first, size_t count);
   bool withdraw(size_t first, size_t count) { return free_.claim(first, count); }
+  void advertise_free_slabs() { free_.advertise_all(); }
 
   // Up to `wanted` blocks, in the order in which a stack should hold them.
   size_t take_blocks(unsigned tag, void** out, size_t wanted, Habits* habits);
   // Takes the leading blocks that lie in this zone, of any classes. Returns how many.
   size_t give_blocks(void* const* blocks, size_t count);
+  // Starts the cache misses that giving these blocks, all of one class, would wait for.
+  void prefetch(unsigned tag, std::span<void* const> blocks) const;
   void share_current_runs(Habits& habits);
 
   void* take_large(size_t slabs, size_t alignment, bool zeroed);
@@ -79,7 +83,6 @@ class Zone {
 
   char* base_ = nullptr;
   size_t slab_count_ = 0;
-  size_t fence_ = kNone;  // no block crosses a multiple of this many slabs
   Usage* usage_ = nullptr;
 
   // Each SuperSlab's header: its share of these arrays.

@@ -21,7 +21,13 @@ static_assert(std::ranges::max(kClasses, {}, &SizeClass::slabs).slabs <= RunMap:
 size_t Zone::take_blocks(unsigned tag, void** out, size_t wanted, Habits* habits) {
   size_t got = 0;
   if (const size_t current = habits != nullptr ? habits->current[tag] : 0U; current != 0) {
-    got = take_from(current - 1, tag, out, wanted).blocks;
+    const size_t run = current - 1;
+    const Slab::Taken taken = take_from(run, tag, out, wanted);
+    got = taken.blocks;
+    // A giver may have advertised it meanwhile. Stale hints must not pile up for one later call.
+    if (taken.left == 0 && partial_.contains(tag, run) && partial_.erase(tag, run)) {
+      advertise(run, tag);
+    }
   }
   for (unsigned runs = 0; got < wanted && (got == 0 || runs < kMaxRunsPerRefill); ++runs) {
     const size_t run = partial_.highest(tag);
@@ -74,7 +80,7 @@ void Zone::pick_blocks(size_t run, unsigned tag, void** out, Slab::Taken taken) 
 }
 
 void Zone::keep_remainder(size_t run, unsigned tag, Habits* habits) {
-  if (habits == nullptr) return advertise(run, tag);
+  if (habits == nullptr || habits->core == 0) return advertise(run, tag);
   if (const size_t displaced = habits->current[tag].exchange(run + 1); displaced != 0) {
     advertise(displaced - 1, tag);
   }
@@ -98,10 +104,6 @@ size_t Zone::claim_run(size_t slabs, Habits* habits) {
   const size_t home = core != 0 ? habits->home : 0U;
   if (home != 0) {
     if (const size_t run = free_.claim_in_word(home - 1, slabs); run != kNone) return run;
-    // Slabs are taken from the top, so a run can use those left at the bottom by reaching below.
-    const size_t bottom = (home - 1) * kSlabsPerSuperSlab;
-    const size_t end = bottom + std::countr_one(free_.words()[home - 1].load());
-    if (end > bottom && bottom % fence_ != 0 && free_.claim(end - slabs, slabs)) return end - slabs;
   }
   for (size_t word = free_.word_with_room(slabs); word != kNone;
        word = word == 0 ? kNone : free_.word_with_room(slabs, word - 1)) {
@@ -115,7 +117,7 @@ size_t Zone::claim_run(size_t slabs, Habits* habits) {
     }
     return run;
   }
-  return free_.claim_lowest(slabs, {.fence = fence_});
+  return free_.claim_lowest(slabs);
 }
 
 // The new run has `taken` blocks promised to the caller, which keeps it from retiring.
@@ -137,14 +139,21 @@ size_t Zone::open_run(unsigned tag, unsigned taken, Habits* habits) {
   return run;
 }
 
+void Zone::prefetch(unsigned tag, std::span<void* const> blocks) const {
+  const SizeClass& shape = kClasses[tag];
+  for (void* block : blocks) {
+    if (!contains(block)) continue;
+    size_t run = slab_of(block);
+    if (shape.slabs > 1) run -= slabs_[run].extent;
+    const size_t index = shape.index_of(static_cast<char*>(block) - address_of(run));
+    __builtin_prefetch(&slabs_[run], 1);
+    __builtin_prefetch(&bitmaps_[run].word(run, index / 64), 1);
+  }
+}
+
 size_t Zone::give_blocks(void* const* blocks, size_t count) {
   size_t ours = 0;
-  // The blocks are often scattered: start all of the cache misses before the first atomic.
-  for (; ours < count && contains(blocks[ours]); ++ours) {
-    const size_t slab = slab_of(blocks[ours]);
-    __builtin_prefetch(&slabs_[slab], 1);
-    __builtin_prefetch(&bitmaps_[slab].word(slab, 0), 1);
-  }
+  while (ours < count && contains(blocks[ours])) ++ours;
   for (size_t done = 0; done < ours;) {
     const unsigned tag = tag_of(blocks[done]);
     size_t end = done + 1;

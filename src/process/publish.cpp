@@ -75,6 +75,7 @@ report::NodeRecord describe(const heap::Heap& heap, const heap::Node& node) {
   record.arena_bytes = node.arena.slab_count() * heap::kSlabSize;
   record.metadata_bytes = node.metadata_slabs * heap::kSlabSize;
   record.grown_bytes = cells(&node.growth.bytes());
+  record.grown_reach = cells(&node.growth.reach());
   record.spills = cells(&node.spills);
   record.slabs = cells(&node.usage.slabs.now);
   record.peak_slabs = cells(&node.usage.slabs.peak);

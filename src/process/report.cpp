@@ -108,8 +108,8 @@ class Derivation {
     Node& total = arena.total;
     for (const auto& node_record : records<NodeRecord>(record.nodes)) {
       const Node& node = arena.nodes.emplace_back(derive(node_record, arena));
-      for (const auto sum :
-           {&Node::arena_bytes, &Node::metadata_bytes, &Node::grown_bytes, &Node::spills}) {
+      for (const auto sum : {&Node::arena_bytes, &Node::metadata_bytes, &Node::grown_bytes,
+                             &Node::grown_reach_bytes, &Node::spills}) {
         total.*sum += node.*sum;
       }
       for (const auto sum : {&Bytes::live, &Bytes::cached, &Bytes::free, &Bytes::peak}) {
@@ -129,6 +129,7 @@ class Derivation {
     node.arena_bytes = record.arena_bytes;
     node.metadata_bytes = record.metadata_bytes;
     node.grown_bytes = cell(record.grown_bytes);
+    node.grown_reach_bytes = cell(record.grown_reach);
     node.spills = cell(record.spills);
 
     Values cached = by_class(record.pool_batch);

@@ -40,9 +40,10 @@ struct Node {
   uint64_t arena_bytes = 0;
   uint64_t metadata_bytes = 0;
   uint64_t grown_bytes = 0;
-  Bytes bytes;                    // peak: of metadata + slabs in use, the room that it needed
-  uint64_t largest_free_run = 0;  // in bytes
-  uint64_t spills = 0;            // blocks that it gave to threads of other nodes
+  uint64_t grown_reach_bytes = 0;  // the most that growth has spanned, holes included
+  Bytes bytes;                     // peak: of metadata + slabs in use, the room that it needed
+  uint64_t largest_free_run = 0;   // in bytes
+  uint64_t spills = 0;             // blocks that it gave to threads of other nodes
   // Slabs in use, 0 to 32, for each SuperSlab of the arena and for each grown one.
   std::vector<uint8_t> occupancy;
   std::vector<uint8_t> grown_occupancy;

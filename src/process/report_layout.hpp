@@ -43,6 +43,7 @@ struct NodeRecord {
   uint64_t arena_bytes;
   uint64_t metadata_bytes;
   Cells grown_bytes;
+  Cells grown_reach;
   Cells spills;
   Cells slabs;
   Cells peak_slabs;
