@@ -28,7 +28,15 @@ static void interrupt(int signal) {
   interruptions = 1;
 }
 
+static void mask_alarm(int how) {
+  sigset_t alarm;
+  sigemptyset(&alarm);
+  sigaddset(&alarm, SIGALRM);
+  pthread_sigmask(how, &alarm, NULL);
+}
+
 static void* work(void* index) {
+  mask_alarm(SIG_UNBLOCK);
   uint64_t random = (size_t)index;
   uint64_t* held[kHeld] = {0};
   for (int step = 0; step < kSteps; ++step) {
@@ -43,8 +51,9 @@ static void* work(void* index) {
 }
 
 int main(void) {
-  sigaction(SIGPROF, &(struct sigaction){.sa_handler = interrupt, .sa_flags = SA_RESTART}, NULL);
-  setitimer(ITIMER_PROF, &(struct itimerval){{0, 100}, {0, 100}}, NULL);
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = interrupt, .sa_flags = SA_RESTART}, NULL);
+  mask_alarm(SIG_BLOCK);  // or this thread would get them all
+  setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, NULL);
   const size_t threads = 4 * sysconf(_SC_NPROCESSORS_ONLN);
   on_threads(threads < 64 ? threads : 64, work);
   EXPECT(interruptions);
