@@ -20,6 +20,7 @@ namespace hugeslab::heap {
 struct Stamp {
   static Stamp* put(void* block, size_t size) {
     auto* const stamp = static_cast<Stamp*>(block);
+    // Reads what the last owner left, which remove() has cleared.
     if (stamp->mark == stamp->live()) os::die("%p was handed out twice", block);
     *stamp = {stamp->live(), size};
     if (size > sizeof(Stamp)) static_cast<uint8_t*>(block)[size - 1] = size % 251;

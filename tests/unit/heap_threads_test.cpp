@@ -13,11 +13,6 @@
 namespace hugeslab::heap {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-// Only a broken test runs for this long.
-constexpr std::chrono::seconds kPatience{60};
-
 #ifdef HUGESLAB_TSAN
 constexpr unsigned kSteps = 12'000;
 #else
@@ -139,6 +134,11 @@ TEST_P(Threads, GetLocalBlocksWhateverTheyFreeAndWhereverTheyWere) {
 
 // TSan holds signals back until a point of its own choosing.
 #ifdef HUGESLAB_RSEQ
+
+using Clock = std::chrono::steady_clock;
+
+// Only a broken test runs for this long.
+constexpr std::chrono::seconds kPatience{60};
 
 const char* interrupted_at(void* context) {
   return reinterpret_cast<char*>(static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP]);
@@ -273,7 +273,7 @@ TEST_P(Threads, GoOnWhileOneIsFrozenInsideTheHeap) {
   std::set<const char*> places;
   in_threads(1, [&](unsigned) {
     Churn churn(rig, exchange_, 1);
-    void* const pin = rig.allocate(MiB);
+    void* const pin = rig.allocate(MiB);  // so that the victim never gets the whole arena
     {
       Victim victim(rig, exchange_, cpus_[0]);
       // From the victim's own CPU, whose front it may have claimed, and from another.
