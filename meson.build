@@ -11,6 +11,7 @@ add_project_arguments(
   language: 'cpp')
 
 src_inc = include_directories('src')
+public_inc = include_directories('include')
 threads_dep = dependency('threads')
 
 # In layer order: a folder includes only those above it.
@@ -20,6 +21,13 @@ subdir('src/lease')
 subdir('src/heap')
 subdir('src/process')
 subdir('src/api')
+subdir('include')
+
+# Another project wants only the library, and needs none of the other dependencies.
+if meson.is_subproject()
+  subdir_done()
+endif
+
 subdir('src/daemon')
 subdir('src/cli')
 

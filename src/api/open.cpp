@@ -1,0 +1,145 @@
+// Finding arenas, and opening them by name.
+#include <pthread.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <new>
+#include <utility>
+
+#include "api/public.hpp"
+#include "os/error.hpp"
+#include "os/log.hpp"
+#include "process/bootstrap.hpp"
+#include "process/choice.hpp"
+#include "process/fork.hpp"
+#include "process/startup.hpp"
+
+namespace hugeslab::api {
+namespace {
+
+// It lies outside every arena, because the child of a fork needs it before its copy is in place.
+struct Named {
+  process::Arena arena;
+  process::Choice choice;
+};
+
+// A cancellation can't unwind through the C API, and a handler that forks would wait for `opening`.
+class Undisturbed {
+ public:
+  Undisturbed() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &signals_);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+  }
+  Undisturbed(const Undisturbed&) = delete;
+  ~Undisturbed() {
+    pthread_setcancelstate(cancel_state_, nullptr);
+    pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
+  }
+
+ private:
+  sigset_t signals_ = {};
+  int cancel_state_ = 0;
+};
+
+process::Arena* find_open(std::string_view name) {
+  for (process::Arena* arena : process::arenas()) {
+    // The embedded default has a name too, but is not the file's arena of that name.
+    if (!arena->choice->plain_will_do && arena->choice->settings.name == name) return arena;
+  }
+  return nullptr;
+}
+
+process::Choice choose(const std::string& name) {
+  const config::Config file = config::load(process::config_path());
+  std::string names;
+  for (const config::Arena& settings : file.arenas) {
+    if (settings.name == name) return {.settings = settings, .socket = file.socket, .fenced = true};
+    names += (names.empty() ? "" : ", ") + settings.name;
+  }
+  throw Error(
+      file.path + ": there is no arena \"" + name + "\". Add it, or open one of: " + names + '.',
+      ENOENT);
+}
+
+process::Arena* open(const char* name) {
+  if (name == nullptr || !config::is_arena_name(name)) {
+    throw Error("an arena's name is 1 to 63 ASCII letters, digits, '_', '-' or '.'.");
+  }
+  if (!serves_malloc()) throw Error(kNotServing, ENOTSUP);
+
+  // Even to find one: an arena is listed before it is published and its code is faulted in.
+  const Undisturbed undisturbed;
+  const std::lock_guard lock(process::opening);
+  if (process::Arena* arena = find_open(name)) return arena;
+  process::Choice choice = choose(name);
+
+  // The bootstrap area takes nothing back, so a failed attempt leaves its room to the next.
+  static void* room = nullptr;
+  if (room == nullptr) room = process::bootstrap::allocate(sizeof(Named), alignof(Named));
+  if (room == nullptr) throw std::bad_alloc();
+  auto* const named = new (room) Named();
+  named->choice = std::move(choice);
+  try {
+    process::open_arena(named->arena, named->choice);
+  } catch (...) {
+    named->~Named();
+    throw;
+  }
+  room = nullptr;
+  process::populate_code();
+  return &named->arena;
+}
+
+}  // namespace
+
+bool serves_malloc() {
+  if (process::serving.load(std::memory_order_acquire)) [[likely]]
+    return true;
+  void* (*volatile const process_malloc)(size_t) = std::malloc;
+  void* const probe = process_malloc(1);
+  if (process::owns(probe)) process::start();
+  std::free(probe);
+  return process::serving.load(std::memory_order_acquire);
+}
+
+void explain(const char* text, char* why, size_t why_size) {
+  if (why == nullptr) return os::log("%s", text);
+  std::snprintf(why, why_size, "%s", text);
+}
+
+}  // namespace hugeslab::api
+
+using namespace hugeslab;
+
+const char* hugeslab_version() noexcept { return HUGESLAB_VERSION; }
+
+hugeslab_arena* hugeslab_arena_open(const char* name, char* why, size_t why_size) noexcept {
+  int code = errno;
+  process::Arena* arena = nullptr;
+  try {
+    arena = api::open(name);
+  } catch (const Error& error) {
+    code = error.code();
+    api::explain(error.what(), why, why_size);
+  } catch (const std::bad_alloc&) {
+    code = ENOMEM;
+    api::explain("malloc has no room to open an arena. Open it earlier, or enlarge malloc's arena.",
+                 why, why_size);
+  }
+  errno = code;
+  return api::handle_of(arena);
+}
+
+hugeslab_arena* hugeslab_malloc_arena() noexcept {
+  if (!api::serves_malloc()) return api::fail(ENOTSUP, nullptr);
+  return api::handle_of(&process::malloc_arena);
+}
+
+hugeslab_arena* hugeslab_arena_of(const void* address) noexcept {
+  process::Arena* const arena = process::arena_of(address);
+  return arena != nullptr ? api::handle_of(arena) : api::fail(ENOENT, nullptr);
+}
