@@ -24,3 +24,10 @@ executable('new_forms_replaced', 'new_forms.cpp',
   cpp_args: ['-DREPLACED', '-fno-builtin', '-fsized-deallocation', '-fno-inline',
     cpp.get_supported_arguments('-Wno-sized-deallocation', '-Wno-mismatched-new-delete')])
 shared_module('early', 'early.c', c_args: '-fno-builtin')
+
+# These link it, under the oldest standards that its headers promise.
+foreach source : ['api.c', 'api_cpp.cpp', 'api_threads.c']
+  executable(source.split('.')[0], source, dependencies: [hugeslab_shared_dep, threads_dep],
+    c_args: '-fno-builtin', link_args: '-Wl,-z,now',
+    override_options: ['c_std=c11', 'cpp_std=c++17', 'warning_level=3', 'optimization=1'])
+endforeach
