@@ -15,3 +15,13 @@ benchmark('compare', find_program('/usr/bin/python3'),
   args: ['-B', files('compare.py'), '--build', meson.project_build_root()],
   depends: [bench_loads, thp_shim, hugeslab_so, hugeslabd, hugeslab_cli],
   verbose: true, timeout: 1800)
+
+api_loads = [
+  executable('api_loads', 'loads/api.cpp', dependencies: hugeslab_shared_dep,
+    cpp_args: ['-DWITH_HUGESLAB', '-fno-builtin-malloc', '-fno-builtin-free'],
+    link_args: '-Wl,-z,now'),
+  executable('api_loads_peer', 'loads/api.cpp', link_args: '-Wl,-z,now'),
+]
+benchmark('api', find_program('/usr/bin/python3'),
+  args: ['-B', files('api.py'), '--build', meson.project_build_root()],
+  depends: api_loads, verbose: true, timeout: 300)
