@@ -2,6 +2,7 @@ scdoc = find_program('scdoc', required: false)
 
 pages = [
   'hugeslab.1',
+  'hugeslab.3',
   'hugeslab.toml.5',
   'hugeslabd.8',
 ]
