@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "api/blocks.hpp"
-#include "api/checked/resize.hpp"
+#include "api/checked/extras.hpp"
 #include "api/summary.hpp"
 
 using namespace hugeslab;

@@ -1,7 +1,8 @@
 // All arenas of the process as one heap, which is how glibc's and jemalloc's interfaces see them.
 #pragma once
 
-#include "process/arenas.hpp"
+#include "api/blocks.hpp"
+#include "api/checked/extras.hpp"
 
 namespace hugeslab::api {
 
@@ -43,6 +44,7 @@ inline Summary summarize() {
 
 // Returns free growth to the kernel. False if there was none.
 inline bool trim() {
+  if constexpr (kChecked) checked::empty_quarantines();  // or scattered blocks would pin it all
   size_t returned = 0;
   for (process::Arena* arena : process::arenas()) returned += arena->heap.trim();
   return returned != 0;

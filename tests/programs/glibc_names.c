@@ -16,7 +16,10 @@ enum { kBlocks = 20000 };
 static void* blocks[kBlocks];
 
 static size_t fill(size_t size) {
-  for (int i = 0; i < kBlocks; ++i) EXPECT((blocks[i] = malloc(size)) != NULL);
+  for (int i = 0; i < kBlocks; ++i) {
+    blocks[i] = malloc(size);
+    EXPECT(blocks[i] != NULL);
+  }
   return kBlocks * malloc_usable_size(blocks[0]);
 }
 

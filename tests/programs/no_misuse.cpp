@@ -55,7 +55,7 @@ void impossible_sizes() {
     const volatile size_t size = SIZE_MAX - less;
     errno = 0;
     EXPECT(malloc(size) == nullptr && errno == ENOMEM);
-    EXPECT(realloc(block, size) == nullptr && memalign(SIZE_MAX / 2 + 1, size / 2) == nullptr);
+    EXPECT(realloc(block, size) == nullptr && memalign(size / 2, size / 2) == nullptr);
   }
   free_sized(block, 5000);
 }

@@ -119,7 +119,7 @@ def test_redis(setting, spawn, workdir):
     assert "hugeslab statistics" in redis("memory", "malloc-stats")
 
     assert (redis("flushall"), redis("memory", "purge")) == ("OK", "OK")
-    assert setting.expect(server.pid, 0)["grown_bytes"] < data / 4
+    assert setting.expect(server.pid, 0)["grown_bytes"] < data / 10
     redis("shutdown", "nosave")
     assert server.wait(30) == 0
 

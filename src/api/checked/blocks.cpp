@@ -5,8 +5,8 @@
 #include <cstring>
 #include <new>
 
+#include "api/checked/extras.hpp"
 #include "api/checked/quarantine.hpp"
-#include "api/checked/resize.hpp"
 #include "os/log.hpp"
 
 // From the linker: where this library starts, and where its code ends.
@@ -31,9 +31,7 @@ void* allocate_carrier(const heap::Request& request, process::Arena* arena) {
   };
   void* carrier = attempt();
   if (carrier == nullptr) {  // what the program has freed must not count against its cap
-    for (const process::Arena* each : process::arenas()) {
-      if (Quarantine* const quarantine = Quarantine::of(*each)) quarantine->empty();
-    }
+    checked::empty_quarantines();
     carrier = attempt();
   }
   if (process::Arena* const owner = process::arena_of(carrier)) Quarantine::open(*owner);

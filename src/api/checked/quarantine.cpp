@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "api/checked/extras.hpp"
 #include "process/arenas.hpp"
 
 namespace hugeslab::api::checked {
@@ -18,13 +19,15 @@ std::atomic<Quarantine*>& entry_for(const process::Arena& arena) {
 }
 
 // A write to a block that is still held back when the program ends is found here.
-[[gnu::destructor(101)]] void check_at_exit() {
+[[gnu::destructor(101)]] void check_at_exit() { empty_quarantines(); }
+
+}  // namespace
+
+void empty_quarantines() noexcept {
   for (const process::Arena* arena : process::arenas()) {
     if (Quarantine* const quarantine = Quarantine::of(*arena)) quarantine->empty();
   }
 }
-
-}  // namespace
 
 Quarantine* Quarantine::of(const process::Arena& arena) {
   Quarantine* const quarantine = entry_for(arena);
