@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "api/blocks.hpp"
+#include "process/startup.hpp"
 
 namespace hugeslab::api {
 
@@ -30,9 +31,7 @@ template <class Result>
 // Starts the malloc arena if a constructor asks before ours has run.
 bool serves_malloc();
 
-inline constexpr char kNotServing[] =
-    "another allocator serves malloc in this process. Link hugeslab first, or put it first in "
-    "LD_PRELOAD.";
+using process::kNotServing;
 
 // To the caller's buffer, or to the log if there is none.
 void explain(const char* text, char* why, size_t why_size);

@@ -1,5 +1,6 @@
 #include "process/startup.hpp"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <sysexits.h>
 
@@ -26,9 +27,12 @@ std::atomic<bool> started;
   const size_t before = bootstrap::used_bytes();
   std::free(process_malloc(1));
   if (started || bootstrap::used_bytes() != before) return start();
-  os::log(
-      "another allocator serves malloc in this process. Link hugeslab first, or put it first "
-      "in LD_PRELOAD.");
+  // The checked library may be preloaded over the one that the program links.
+  Dl_info server = {};
+  dladdr(reinterpret_cast<void*>(process_malloc), &server);
+  if (server.dli_fname == nullptr || std::strstr(server.dli_fname, "libhugeslab") == nullptr) {
+    os::log("%s", kNotServing);
+  }
 }
 
 }  // namespace

@@ -2,6 +2,10 @@
 
 namespace hugeslab::process {
 
+inline constexpr char kNotServing[] =
+    "another allocator serves malloc in this process. Link hugeslab first, or put it first in "
+    "LD_PRELOAD.";
+
 // Opens the malloc arena, or ends the process with the cause and the fix. Only the first call does
 // anything; the others don't wait for it.
 void start();
