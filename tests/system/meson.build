@@ -13,6 +13,7 @@ foreach name : [
   'hosts',
   'linking',
   'promises',
+  'redis',
   'daemon_access',
   'daemon_kills',
   'leases',
