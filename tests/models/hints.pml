@@ -1,10 +1,10 @@
-/* src/heap/hint_sets.hpp under run_map.cpp: threads claim and release the words of a free map, and
- * advertise each change in a tree of hints. Words 0 and 1 share a leaf, and word 2 has another.
+/* src/heap/hint_sets.hpp: threads insert and erase members of one set. Members 0 and 1 share a
+ * leaf, and member 2 has another.
  *
- * Shown: at rest, a search from the root reaches every word that has something free.
+ * Shown: at rest, a search from the root reaches every member.
  */
 #define THREADS 3
-#define WORDS 3
+#define MEMBERS 3
 #define LEVELS 3
 
 /* A word of the tree has two bits here, not 64. */
@@ -12,7 +12,6 @@
 #define BIT(index) (1 << ((index) % 2))
 #define HAS(level, index) ((NODE(level, index) & BIT(index)) != 0)
 
-bool free[WORDS];
 byte tree[LEVELS * 2];
 byte started, finished;
 
@@ -47,48 +46,36 @@ inline erase() {
   od
 }
 
-inline advertise() {
-  do
-  :: atomic { wanted = free[word]; level = 0; index = word; emptied = false };
-    if
-    :: HAS(0, word) == wanted -> break
-    :: !HAS(0, word) && wanted -> mark()
-    :: HAS(0, word) && !wanted -> erase()
-    fi;
-#ifdef BUG_no_second_look_at_the_word
-    break
-#endif
-  od
-}
-
 proctype thread() {
-  byte word, level, index;
-  bool wanted, emptied;
+  byte level, index;
+  bool emptied;
 
   atomic {
     started == _pid - 1; /* the threads are alike, so one order of starting stands for all */
     started++;
-    if :: word = 0 :: word = 1 :: word = 2 fi;
-    free[word] = !free[word]
+    if :: index = 0 :: index = 1 :: index = 2 fi
   }
-  advertise();
-  atomic { finished++; word = 0; level = 0; index = 0; wanted = false; emptied = false }
+  if
+  :: mark()
+  :: erase()
+  fi;
+  atomic { finished++; level = 0; index = 0; emptied = false }
 }
 
-#define FOUND(word) (!free[word] || (HAS(0, word) && HAS(1, word / 2) && HAS(2, 0)))
+#define FOUND(member) (!HAS(0, member) || (HAS(1, member / 2) && HAS(2, 0)))
 
 init {
-  byte word, level, index;
+  byte member, level, index;
 
   atomic {
-    for (word : 0 .. WORDS - 1) {
+    for (member : 0 .. MEMBERS - 1) {
       if
-      :: free[word] = true; level = 0; index = word; mark()
+      :: level = 0; index = member; mark()
       :: skip
       fi
     }
     level = 0; index = 0;
-    for (word : 1 .. THREADS) { run thread() }
+    for (member : 1 .. THREADS) { run thread() }
   }
   finished == THREADS;
   assert(FOUND(0) && FOUND(1) && FOUND(2))

@@ -106,7 +106,16 @@ inline take_blocks() {
   if
   :: atomic { has_habits && current[tag] != 0; slab = current[tag] - 1 };
     take();
-    pick_blocks()
+    pick_blocks();
+    if
+    :: atomic { left == 0 && HINTED(tag, slab); erase(slab) };
+#ifdef BUG_stale_hint_erased_without_a_second_look
+      skip
+#else
+      advertise(slab)
+#endif
+    :: left != 0 || !HINTED(tag, slab)
+    fi
   :: !has_habits || current[tag] == 0
   fi;
 

@@ -118,14 +118,17 @@ TEST(Sequences, HintSetsAreOrderedSets) { check_sequences<HintSetsModel>(); }
 
 class RunMapModel {
  public:
-  explicit RunMapModel(Step step) : free_(32 * (1 + step.below(12)), '1') {
-    map_.place(metadata_.layout, free_.size());
+  // From one level of hints to three.
+  explicit RunMapModel(Step step)
+      : free_(32 * (1 + step.up_to_bits(7)), '1'),
+        fence_(step.below(2) == 0 ? kNoFence : 32 << step.below(4)) {
+    map_.place(metadata_.layout, free_.size(), fence_);
     map_.release(0, free_.size());
   }
 
   void apply(Step step) {
     const size_t choice = step.below(6);
-    const size_t count = 1 + step.up_to_bits(7);
+    const size_t count = 1 + step.up_to_bits(9);
     const size_t unit = step.below(free_.size());
     if (choice == 0) {
       const bool claimed = map_.claim(unit, count);
@@ -134,15 +137,13 @@ class RunMapModel {
     } else if (choice == 1) {
       claim_short(1 + count % RunMap::kShortRun, unit / 32);
     } else if (choice == 2) {
-      claim_lowest(count, {.alignment = size_t{1} << step.below(8),
-                           .phase = step.below(200),
-                           .fence = step.below(2) == 0 ? kNone : 32 * (1 + step.below(3))});
+      claim_lowest(count, {.alignment = size_t{1} << step.below(8), .phase = step.below(200)});
     } else if (choice == 3) {
       claim_lowest(count, {});
-    } else {
-      const size_t used = std::min(count, std::min(free_.find('1', unit), free_.size()) - unit);
-      map_.release(unit, used);
-      free_.replace(unit, used, used, '1');
+    } else if (const size_t first = free_.find('0', unit); first != std::string::npos) {
+      const size_t used = std::min(count, std::min(free_.find('1', first), free_.size()) - first);
+      map_.release(first, used);
+      free_.replace(first, used, used, '1');
     }
   }
 
@@ -154,30 +155,22 @@ class RunMapModel {
 
  private:
   bool fits(size_t first, size_t count) const {
-    return first + count <= std::min(free_.find('0', first), free_.size());
+    return first + count <= free_.size() && first / fence_ == (first + count - 1) / fence_ &&
+           std::memchr(&free_[first], '0', count) == nullptr;
   }
 
   void claim_lowest(size_t count, const Placement& placement) {
-    const auto allowed = [&](size_t first) {
-      return (first + placement.phase) % placement.alignment == 0 &&
-             first / placement.fence == (first + count - 1) / placement.fence && fits(first, count);
-    };
-    size_t first = 0;
-    while (first < free_.size() && !allowed(first)) ++first;
+    size_t first = -placement.phase % placement.alignment;
+    while (first < free_.size() && !fits(first, count)) first += placement.alignment;
     REQUIRE(map_.claim_lowest(count, placement) == (first < free_.size() ? first : kNone));
     if (first < free_.size()) free_.replace(first, count, count, '0');
   }
 
   void claim_short(size_t count, size_t word) {
-    const auto highest_in = [&](size_t index, size_t length) {
-      const size_t found = free_.substr(index * 32, 32).rfind(std::string(length, '1'));
-      return found == std::string::npos ? kNone : index * 32 + found;
-    };
-    size_t roomy = word;
-    while (roomy != kNone && highest_in(roomy, std::bit_ceil(count)) == kNone) --roomy;
-    REQUIRE(map_.word_with_room(count, word) == roomy);
-
-    const size_t first = highest_in(word, count);
+    size_t first = word * 32 + 31;
+    while (first != kNone && !fits(first, count)) --first;
+    REQUIRE(map_.word_with_room(count, word) == (first == kNone ? kNone : first / 32));
+    if (first / 32 != word) first = kNone;
     REQUIRE(map_.claim_in_word(word, count) == first);
     if (first != kNone) free_.replace(first, count, count, '0');
   }
@@ -185,6 +178,7 @@ class RunMapModel {
   Metadata metadata_;
   RunMap map_;
   std::string free_;  // '1' for a free unit
+  size_t fence_;
 };
 
 TEST(Sequences, RunMapFindsWhatALinearSearchFinds) { check_sequences<RunMapModel>(); }
