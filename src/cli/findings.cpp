@@ -87,8 +87,9 @@ std::string userfaultfd_fix(const std::string& user) {
     return "Use Linux 6.1 or later, with CONFIG_USERFAULTFD and no seccomp rule against it.";
   }
   return fmt::format(
-      "Run `setfacl -m u:{}:rw /dev/userfaultfd` (until the next boot), or "
-      "`sysctl vm.unprivileged_userfaultfd=1` for every user.",
+      "Run `groupadd -fr userfaultfd && usermod -aG userfaultfd {}`, put "
+      "`z /dev/userfaultfd 0660 root userfaultfd` in /etc/tmpfiles.d/userfaultfd.conf, and run "
+      "`systemd-tmpfiles --create userfaultfd.conf`.",
       user);
 }
 

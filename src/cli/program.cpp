@@ -27,7 +27,7 @@ class Image {
   explicit Image(const std::string& path) {
     const os::Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     struct stat status = {};
-    if (fstat(file.get(), &status) != 0) return;
+    if (!file || fstat(file.get(), &status) != 0) return;
     void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
     if (start != MAP_FAILED) bytes_ = std::string_view(static_cast<char*>(start), status.st_size);
   }

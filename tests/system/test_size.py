@@ -6,7 +6,7 @@ import subprocess
 import tomllib
 
 import pytest
-from command import hugeslab, plain_environment
+from command import copy_products, hugeslab, plain_environment
 from harness import HUGE_PAGE, MIB
 
 # Mixed values, then churn.
@@ -80,6 +80,12 @@ def test_headroom_is_stated_and_added(build):
 
     assert 40 * MIB < size_with(0) <= 44 * MIB
     assert 80 * MIB < size_with(100) <= 88 * MIB
+
+
+def test_it_needs_no_root(build, workdir, nobody):
+    words = ["size", build.public(build.program("tenant"))]
+    result = hugeslab(copy_products(build, workdir), *words, input=f"hold 10 {MIB}\n", **nobody)
+    assert 12 * MIB <= proposal(result.stdout)[1] <= 14 * MIB
 
 
 def test_a_failed_workload_is_measured_and_reported(build):
