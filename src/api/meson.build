@@ -16,13 +16,14 @@ api_link_args = ['-Wl,-z,now', '-Wl,-z,nodelete', '-Wl,--gc-sections',
 api_lib = static_library('api', api_src, 'blocks.cpp',
   cpp_args: api_args, include_directories: api_inc, pic: true)
 
-hugeslab_so = shared_library('hugeslab', link_whole: [api_lib, core_libs],
+hugeslab_so = shared_library('hugeslab', link_whole: [api_lib, core_libs, interpose_lib],
   link_args: api_link_args, link_depends: 'exports.map', soversion: '0', install: true)
 hugeslab_a = static_library('hugeslab', link_whole: [api_lib, core_libs],
   install: not meson.is_subproject())
 
 hugeslab_checked_so = shared_library('hugeslab-checked',
   api_src, 'checked/blocks.cpp', 'checked/header.cpp', 'checked/quarantine.cpp',
-  cpp_args: [api_args, '-DHUGESLAB_CHECKED'], include_directories: api_inc, link_whole: core_libs,
+  cpp_args: [api_args, '-DHUGESLAB_CHECKED'], include_directories: api_inc,
+  link_whole: [core_libs, interpose_lib],
   link_args: api_link_args, link_depends: 'exports.map', soversion: '0',
   build_by_default: not meson.is_subproject(), install: not meson.is_subproject())

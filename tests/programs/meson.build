@@ -3,6 +3,9 @@
 foreach source : [
   'family.c',
   'fill.c',
+  'fork_busy.c',
+  'fork_handover.c',
+  'fork_ways.c',
   'glibc_names.c',
   'habits.c',
   'jemalloc_names.c',
@@ -31,3 +34,5 @@ foreach source : ['api.c', 'api_cpp.cpp', 'api_threads.c']
     c_args: '-fno-builtin', link_args: '-Wl,-z,now',
     override_options: ['c_std=c11', 'cpp_std=c++17', 'warning_level=3', 'optimization=1'])
 endforeach
+executable('fork_ways_static', 'fork_ways.c', c_args: '-fno-builtin', link_with: hugeslab_a,
+  link_args: '-static', link_language: 'cpp')

@@ -17,6 +17,7 @@ int main(int argc, char** argv) {
                {"membarrier", SYS_membarrier},
                {"mbind", SYS_mbind},
                {"set_mempolicy", SYS_set_mempolicy},
+               {"prctl", SYS_prctl},
                {"sysinfo", SYS_sysinfo}};
   size_t call = 0;
   EXPECT(argc > 2);

@@ -10,6 +10,7 @@ foreach name : [
   'daemon',
   'drop_in',
   'examples',
+  'fork',
   'hosts',
   'linking',
   'promises',

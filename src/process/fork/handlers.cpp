@@ -9,7 +9,13 @@
 #include "os/log.hpp"
 #include "process/fork.hpp"
 #include "process/fork/attempt.hpp"
+#include "process/fork/orphans.hpp"
 #include "process/publish.hpp"
+
+// pthread_atfork() passes its caller's object, whose handlers end with that object's destructors.
+// Those of other objects run later, and may fork.
+extern "C" int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(),
+                                 void* object);
 
 namespace hugeslab::process {
 
@@ -44,6 +50,7 @@ void go_on_without_trap(int code) {
 }
 
 void begin_attempt() {
+  keep_count_of_children();
   attempt = new (storage) Attempt;
   refused = false;
   try {
@@ -113,7 +120,7 @@ void guard_forks() {
   // Not a guarded static: the registration comes back here where it is interposed.
   static constinit std::atomic<bool> registered;
   if (!registered.exchange(true)) {
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    __register_atfork(before_fork, after_fork_in_parent, after_fork_in_child, nullptr);
   }
 }
 

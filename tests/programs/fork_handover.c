@@ -1,0 +1,103 @@
+// What the parent of an exact fork goes through while its child copies a large heap.
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "forking.h"
+
+static const size_t kSize = 200 * MIB;
+static char* block;
+
+static long faults(void) {
+  struct rusage usage;
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+static long faults_of_writing(char mark) {
+  const long before = faults();
+  memset(block, mark, kSize);
+  return faults() - before;
+}
+
+// The first round pays for the stack, which the kernel copies on write.
+static void expect_no_faults(void) {
+  faults();
+  EXPECT(faults_of_writing('a') == 0);
+  char* const fresh = malloc(40 * MIB);
+  const long before = faults();
+  memset(fresh, 'f', 40 * MIB);
+  EXPECT(faults() == before);
+  free(fresh);
+}
+
+static pid_t fork_to_expect(char mark) {
+  const pid_t child = fork();
+  if (child == 0) _exit(!is_all(block, kSize, mark));
+  return child;
+}
+
+static void no_faults_afterwards(void) {
+  EXPECT(outcome_of(fork_to_expect('a')) == 0);
+  expect_no_faults();
+}
+
+static void forks_in_a_row(void) {
+  pid_t children[3];
+  for (int index = 0; index < 3; ++index) {
+    const pid_t child = children[index] = fork();
+    if (child == 0) _exit(block[0] != 'a' + index || block[kSize - 1] != 'a' + index);
+    block[0] = block[kSize - 1] = (char)('b' + index);
+  }
+  for (int index = 0; index < 3; ++index) EXPECT(outcome_of(children[index]) == 0);
+}
+
+// Tries until the signal has come in mid-copy, which shows in the parent's faults.
+static void interrupt_child(int signal) {
+  for (int tries = 0;; ++tries) {
+    EXPECT(tries < 20);
+    const pid_t child = fork();
+    if (child == 0) idle(NULL);
+    kill(child, signal);
+    const long before = faults();
+    EXPECT(is_all(block, kSize, 'a'));
+    const bool in_mid_copy = faults() - before > 10;
+    if (!in_mid_copy) kill(child, SIGKILL);
+    EXPECT(outcome_of(child) == -SIGKILL);
+    if (in_mid_copy) break;
+  }
+  no_faults_afterwards();
+}
+
+static void killed_child(void) { interrupt_child(SIGKILL); }
+
+static void stopped_child(void) { interrupt_child(SIGSTOP); }
+
+// No process can be made in a pid namespace whose first one has exited.
+static void failed_clone(void) {
+  EXPECT(unshare(CLONE_NEWPID) == 0);
+  EXPECT(outcome_of(fork_to_expect('a')) == 0);
+  EXPECT(fork() == -1 && errno == ENOMEM);
+  expect_no_faults();
+}
+
+static void locked_memory(void) {
+  EXPECT(mlockall(MCL_CURRENT | MCL_FUTURE) == 0);
+  no_faults_afterwards();
+  struct rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  EXPECT((size_t)usage.ru_maxrss * KIB < kSize / 2);
+}
+
+int main(int argc, char** argv) {
+  EXPECT((block = malloc(kSize)));
+  memset(block, 'a', kSize);
+  start_thread(idle, 0);
+  const struct Case cases[] = {CASE(no_faults_afterwards),
+                               CASE(forks_in_a_row),
+                               CASE(killed_child),
+                               CASE(stopped_child),
+                               CASE(failed_clone),
+                               CASE(locked_memory),
+                               {0}};
+  return run_case(cases, argc, argv);
+}

@@ -1,0 +1,278 @@
+// fork_ways WAY: forks in that way, beside a thread if $THREADED is set. Parent and child then
+// overwrite every block, and each must see only its own writes. The child says "ok".
+#include <fcntl.h>
+#include <malloc.h>
+#include <pty.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+
+#include "forking.h"
+
+enum { kBlocks = 300 };
+static char* blocks[kBlocks];
+static size_t sizes[kBlocks];
+static int go[2];  // closed by the parent once it has written
+static int out;
+static pid_t forked;
+
+static void paint(char mark) {
+  for (size_t index = 0; index < kBlocks; ++index) memset(blocks[index], mark, sizes[index]);
+}
+
+static void expect_paint(char mark) {
+  for (size_t index = 0; index < kBlocks; ++index)
+    EXPECT(is_all(blocks[index], sizes[index], mark));
+}
+
+// Every third block is replaced and every third grown. Freed memory must not show in calloc's.
+static void rearrange(void) {
+  for (size_t index = 0; index < kBlocks; index += 3) {
+    free(blocks[index]);
+    blocks[index] = calloc(1, sizes[index]);
+    EXPECT(blocks[index] && is_all(blocks[index], sizes[index], 0));
+    memset(blocks[index], blocks[index + 2][0], sizes[index]);
+    EXPECT(malloc_usable_size(blocks[index + 1]) >= sizes[index + 1]);
+    EXPECT((blocks[index + 1] = realloc(blocks[index + 1], 2 * sizes[index + 1])));
+  }
+}
+
+static void live_as_child(void) {
+  char nothing = 0;
+  close(go[1]);
+  EXPECT(read(go[0], &nothing, 1) == 0);
+  expect_paint('a');
+  paint('c');
+  rearrange();
+  expect_paint('c');
+}
+
+static void report_and_exit(void) {
+  EXPECT(write(out, "ok\n", 3) == 3);
+  exit(0);
+}
+
+static void part(pid_t child) {
+  if (child == 0) {
+    live_as_child();
+    report_and_exit();
+  }
+  paint('p');
+  close(go[1]);
+  EXPECT(outcome_of(child) == 0);
+  rearrange();
+  expect_paint('p');
+}
+
+static void plain(void) { part(fork()); }
+
+static void without_handlers(void) { part(_Fork()); }
+
+static void terminal(void) {
+  int master = -1;
+  part(forkpty(&master, NULL, NULL, NULL));
+}
+
+static void daemonize(void) {
+  EXPECT(daemon(0, 0) == 0);
+  part(0);
+}
+
+static void parent_exits(void) {
+  if (fork() == 0) part(0);
+}
+
+static void parent_exits_abruptly(void) {
+  if (fork() == 0) part(0);
+  _exit(0);
+}
+
+// The new image leases an instance, and overwrites its heap too.
+static void parent_execs(void) {
+  if (fork() == 0) part(0);
+  EXPECT(execl("/proc/self/exe", "fork_ways", "just_paint", NULL) == 0);
+}
+
+static void just_paint(void) {
+  paint('x');
+  EXPECT(wait(NULL) > 0);
+}
+
+static void grandchild(void) {
+  const pid_t child = fork();
+  if (child != 0) return part(child);
+  live_as_child();
+  paint('a');
+  EXPECT(pipe(go) == 0);
+  start_thread(idle, 0);
+  plain();
+}
+
+// Locals on the stack must arrive like any block, and the signal mask must be as it was.
+static void fork_here(void) {
+  volatile char local[4096];
+  for (size_t at = 0; at < sizeof local; ++at) local[at] = (char)at;
+  sigset_t before, after;
+  sigprocmask(SIG_BLOCK, NULL, &before);
+  forked = fork();
+  sigprocmask(SIG_BLOCK, NULL, &after);
+  for (size_t at = 0; at < sizeof local; ++at) EXPECT(local[at] == (char)at);
+  for (int number = 1; number < 32; ++number) {
+    EXPECT(sigismember(&before, number) == sigismember(&after, number));
+  }
+}
+
+static void coroutine(void) {
+  ucontext_t* const contexts = calloc(2, sizeof *contexts);
+  getcontext(&contexts[1]);
+  contexts[1].uc_stack = (stack_t){.ss_sp = malloc(32 * KIB), .ss_size = 32 * KIB};
+  contexts[1].uc_link = &contexts[0];
+  sigfillset(&contexts[1].uc_sigmask);
+  makecontext(&contexts[1], fork_here, 0);
+  swapcontext(&contexts[0], &contexts[1]);
+  part(forked);
+}
+
+static void on_signal(int number) {
+  (void)number;
+  fork_here();
+}
+
+// SIGSYS, because the library borrows that one and must give it back.
+static void signal_handler(void) {
+  const stack_t stack = {.ss_sp = malloc(64 * KIB), .ss_size = 64 * KIB};
+  struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_ONSTACK};
+  EXPECT(sigaltstack(&stack, NULL) == 0 && sigaction(SIGSYS, &action, NULL) == 0);
+  raise(SIGSYS);
+  EXPECT(sigaction(SIGSYS, NULL, &action) == 0 && action.sa_handler == on_signal);
+  part(forked);
+}
+
+// These handlers are registered before any constructor has run, the library's included.
+static void (*early_prepare)(void);
+static void (*early_child)(void);
+
+static void run_early_prepare(void) {
+  void (*const handler)(void) = early_prepare;
+  early_prepare = NULL;
+  if (handler) handler();
+}
+
+static void run_early_child(void) {
+  if (early_child) early_child();
+}
+
+static void register_early(void) { pthread_atfork(run_early_prepare, NULL, run_early_child); }
+__attribute__((section(".preinit_array"), used)) static void (*const early)(void) = register_early;
+
+static void work_in_handler(void) {
+  sigset_t all, before;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, &before);
+  expect_paint('z');
+  rearrange();
+  EXPECT(close(-1) == -1 && errno == EBADF);
+  sigprocmask(SIG_SETMASK, &before, NULL);
+  paint('a');
+}
+
+static void atfork_handlers(void) {
+  paint('z');
+  early_prepare = work_in_handler;
+  early_child = rearrange;
+  plain();
+}
+
+static void fork_and_wait(void) {
+  const pid_t child = fork();
+  if (child == 0) _exit(!is_all(blocks[0], sizes[0], 'a'));
+  EXPECT(outcome_of(child) == 0);
+}
+
+static void from_atfork_handler(void) {
+  early_prepare = fork_and_wait;
+  plain();
+}
+
+static void raw_clone(void) {
+  const pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+  if (child == 0) {
+    paint('c');
+    _exit(0);
+  }
+  EXPECT(outcome_of(child) == -SIGSEGV);
+  expect_paint('a');
+  report_and_exit();
+}
+
+static void* return_at_once(void* unused) { return unused; }
+
+static void after_joining(void) {
+  for (int round = 0; round < 50; ++round) {
+    on_threads(2, return_at_once);
+    fork_and_wait();
+  }
+  plain();
+}
+
+static void* expect_refusal(void* unused) {
+  EXPECT(fork() == -1 && errno == ENOMEM);
+  EXPECT(wait(NULL) == -1 && errno == ECHILD);
+  rearrange();
+  expect_paint('a');
+  report_and_exit();
+  return unused;
+}
+
+static void refused(void) { expect_refusal(NULL); }
+
+static void on_a_stack_from_malloc(void) {
+  pthread_t thread;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstack(&attributes, aligned_alloc(4096, MIB), MIB);
+  EXPECT(pthread_create(&thread, &attributes, expect_refusal, NULL) == 0);
+  pthread_join(thread, NULL);
+}
+
+// Parent and child both stay, to be looked at. The child gives its pid.
+static void stay(void) {
+  const pid_t child = fork();
+  if (child != 0) return part(child);
+  live_as_child();
+  dprintf(out, "%d\n", getpid());
+  pause_for_test();
+}
+
+int main(int argc, char** argv) {
+  uint64_t random = 1;
+  for (size_t index = 0; index < kBlocks; ++index) {
+    sizes[index] = 1 + random_size(&random, 20);
+    EXPECT((blocks[index] = malloc(sizes[index])));
+  }
+  paint('a');
+  rearrange();
+  out = dup(STDOUT_FILENO);
+  EXPECT(pipe2(go, O_CLOEXEC) == 0);
+  if (getenv("THREADED")) start_thread(idle, 0);
+
+  const struct Case cases[] = {CASE(plain),
+                               CASE(without_handlers),
+                               CASE(terminal),
+                               CASE(daemonize),
+                               CASE(parent_exits),
+                               CASE(parent_exits_abruptly),
+                               CASE(parent_execs),
+                               CASE(just_paint),
+                               CASE(grandchild),
+                               CASE(coroutine),
+                               CASE(signal_handler),
+                               CASE(atfork_handlers),
+                               CASE(from_atfork_handler),
+                               CASE(raw_clone),
+                               CASE(after_joining),
+                               CASE(refused),
+                               CASE(on_a_stack_from_malloc),
+                               CASE(stay),
+                               {0}};
+  return run_case(cases, argc, argv);
+}

@@ -1,0 +1,240 @@
+"""fork on the kernel's huge pages: docs/fork.md. The pool has no spare page in any of these."""
+
+import json
+import resource
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import MIB, wait_until
+
+METHODS = ["alone", "exact", "copy"]
+WAYS = [
+    "plain",
+    "without_handlers",
+    "terminal",
+    "daemonize",
+    "parent_exits",
+    "parent_execs",
+    "grandchild",
+    "coroutine",
+    "signal_handler",
+    "atfork_handlers",
+    "from_atfork_handler",
+    "raw_clone",
+]
+
+
+def run(command, env, **options):
+    """Also waits for the children that it leaves, since they have its pipes."""
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True} | options
+    result = subprocess.run(command, env=env, timeout=300, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def status(build, pid):
+    return json.loads(subprocess.check_output([build.cli, "status", str(pid), "--json"]))
+
+
+def instances_of(pid):
+    maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    return {line.split()[4] for line in maps if "memfd:hugeslab:" in line}
+
+
+@pytest.fixture
+def forking(arena):
+    """The environment in which fork_ways takes one of the METHODS."""
+
+    def prepare(method, **keys):
+        env = arena(threaded_fork="copy" if method == "copy" else "exact", **keys)
+        return env if method == "alone" else env | {"THREADED": "1"}
+
+    return prepare
+
+
+@pytest.fixture
+def ways(build):
+    """Runs a case of fork_ways, and returns what the library said."""
+
+    def run_way(way, env, program="fork_ways", wrapper=(), **options):
+        result = run([*wrapper, build.public(build.program(program)), way], env, **options)
+        assert result.stdout == "ok\n", f"{way}: {result.stderr}"
+        return result.stderr
+
+    return run_way
+
+
+@pytest.fixture
+def family(build, spawn):
+    """Starts a parent whose child stays, and returns both pids."""
+
+    def start(env):
+        parent = spawn([build.program("fork_ways"), "stay"], env=env)
+        child = int(parent.stdout.readline())
+        assert parent.stdout.readline() == "paused\n"
+        return parent.pid, child
+
+    return start
+
+
+@pytest.mark.parametrize("heirs", ["private", "lease"])
+@pytest.mark.parametrize("method", METHODS)
+def test_each_side_sees_only_its_own_writes(forking, ways, method, heirs):
+    env = forking(method, children=heirs, instances=3 if heirs == "lease" else 1)
+    for way in WAYS:
+        ways(way, env)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "keys", [{"backing": "hugetlb"}, {"backing": "thp"}, {"size": "4MiB"}], ids=str
+)
+def test_other_backings_and_a_grown_heap(forking, ways, method, keys):
+    env = forking(method, **keys)
+    assert ways("plain", env) == ways("grandchild", env) == ""
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_checked_library(build, forking, ways, method):
+    assert ways("grandchild", forking(method, library=build.checked)) == ""
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_static_program(forking, ways, method):
+    env = forking(method)
+    for way in ["plain", "daemonize", "coroutine", "atfork_handlers"]:
+        ways(way, env, program="fork_ways_static")
+
+
+def test_no_child_is_torn_beside_busy_threads(build, arena):
+    result = run([build.program("fork_busy"), "2000"], arena(size="16MiB"))
+    assert (result.stdout, result.stderr) == ("0\n", "")
+
+
+@pytest.mark.parametrize("backing", ["reserved", "thp"])
+def test_no_child_is_torn_on_the_portable_front(build, arena, backing):
+    env = arena(backing, size="16MiB") | {"GLIBC_TUNABLES": "glibc.pthread.rseq=0"}
+    assert run([build.program("fork_busy"), "150"], env).stdout == "0\n"
+
+
+def test_an_inexact_copy_is_seen_to_tear_but_can_allocate(build, arena):
+    result = run([build.program("fork_busy"), "150"], arena(size="16MiB", threaded_fork="copy"))
+    assert int(result.stdout) > 0
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "no_faults_afterwards",
+        "forks_in_a_row",
+        "killed_child",
+        "stopped_child",
+        "failed_clone",
+        "locked_memory",
+    ],
+)
+def test_the_parent_of_an_exact_fork(build, arena, case):
+    run([build.program("fork_handover"), case], arena(size="256MiB"))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_private_child_keeps_no_huge_pages(build, forking, family, method):
+    parent, child = family(forking(method))
+    figures = [status(build, parent), status(build, child)]
+    assert [each["backing"] for each in figures] == ["reserved", "copy"]
+    assert [each["fork_copies"] for each in figures] == [1, 0]
+    assert instances_of(parent) and not instances_of(child)
+
+
+@pytest.mark.parametrize("backing", ["reserved", "hugetlb"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_leasing_child_has_an_instance_of_its_own(build, forking, family, method, backing):
+    parent, child = family(forking(method, backing=backing, children="lease", instances=2))
+    assert status(build, child)["backing"] == backing
+    assert len(instances_of(parent)) == len(instances_of(child)) == 1
+    assert instances_of(parent) != instances_of(child)
+
+
+def test_a_child_without_an_instance_is_refused(forking, ways):
+    message = ways("refused", forking("alone", children="lease"))
+    assert "fork refused" in message and "instances" in message
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_child_without_an_instance_may_fall_back(build, forking, family, method):
+    _, child = family(forking(method, children="lease", if_unavailable="thp"))
+    figures = status(build, child)
+    assert figures["backing"] == "copy" and "leased" in figures["fallback"]
+
+
+def test_only_an_exact_fork_beside_threads_needs_privilege(forking, ways, nobody):
+    if Path("/proc/sys/vm/unprivileged_userfaultfd").read_text() != "0\n":
+        pytest.skip("every user has userfaultfd here")
+    env = forking("alone", users=["nobody"])
+    assert ways("after_joining", env, **nobody) == ""
+    message = ways("refused", env | {"THREADED": "1"}, **nobody)
+    assert "/dev/userfaultfd" in message and 'threaded_fork = "copy"' in message
+    assert ways("plain", forking("copy", users=["nobody"]), **nobody) == ""
+
+
+def test_a_thread_that_lives_in_the_heap_is_refused(forking, ways):
+    assert "stack from malloc" in ways("on_a_stack_from_malloc", forking("alone"))
+
+
+def test_a_copy_that_does_not_fit_is_refused(forking, ways):
+    def limit_data():
+        resource.setrlimit(resource.RLIMIT_DATA, (32 * MIB, 32 * MIB))
+
+    assert "RLIMIT_DATA" in ways("refused", forking("alone"), preexec_fn=limit_data)
+
+
+def test_without_the_trap_only_one_thread_can_fork(build, forking, ways):
+    env = forking("alone")
+    sandbox = [build.program("sandbox"), "prctl"]
+    sandbox += ["/usr/bin/env", f"LD_PRELOAD={env.pop('LD_PRELOAD')}"]
+    assert ways("plain", env, wrapper=sandbox) == ""
+    command = [*sandbox, "THREADED=1", build.program("fork_ways"), "plain"]
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert result.stdout == "" and "the child of this fork will die" in result.stderr
+
+
+def test_daemonizing_off_the_arena_is_logged(forking, ways):
+    private = forking("alone")
+    leasing = forking("alone", children="lease", instances=2)
+    for way in ["daemonize", "parent_exits", "parent_exits_abruptly"]:
+        assert ways(way, private).count('children = "lease"') == 1
+        assert ways(way, leasing) == ""
+
+
+def test_a_pipeline_takes_no_huge_pages(daemon):
+    server = daemon('[arena.test]\nsize = "64MiB"\ninstances = 2\n')
+    count = "grep -c memfd:hugeslab:"
+    script = f"{count} /proc/self/maps | cat | cat; {count} /proc/$$/maps; :"
+    result = run(["bash", "-c", script], server.environment("test"))
+    command, shell = map(int, result.stdout.split())
+    assert command == 0 and shell > 0 and result.stderr == ""
+    assert server.log().count("leased to") == 1
+
+
+@pytest.mark.parametrize("method", ["exact", "copy"])
+def test_redis_saves_one_moment_under_writes(arena, spawn, workdir, method):
+    def start(name, env):
+        command = ["redis-server", "--port", "0", "--unixsocket", workdir / name, "--dir", workdir]
+        command += ["--save", "", "--enable-debug-command", "yes", "--rdbcompression", "no"]
+        spawn(command, env=env, stdout=subprocess.DEVNULL)
+        wait_until(
+            lambda: (workdir / name).exists() and ask(name, "PING") == ["PONG"], "Redis is up"
+        )
+
+    def ask(name, *commands):
+        client = ["redis-cli", "-s", workdir / name]
+        return run(client, None, stdin=None, input="\n".join(commands)).stdout.splitlines()
+
+    start("saver", arena(size="256MiB", threaded_fork=method))
+    ask("saver", "DEBUG POPULATE 100000 key 1000")
+    writes = [f"SETRANGE key:{key * 19} 0 changed" for key in range(5000)]
+    digest = ask("saver", "DEBUG DIGEST", "BGSAVE", *writes)[0]
+    wait_until(lambda: "rdb_bgsave_in_progress:0" in ask("saver", "INFO"), "it has saved")
+    start("loader", None)
+    assert ask("loader", "DEBUG DIGEST") == [digest] != ask("saver", "DEBUG DIGEST")
