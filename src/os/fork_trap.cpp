@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstring>
 
 #include "os/log.hpp"
 #include "os/units.hpp"
@@ -115,7 +116,7 @@ bool set_fork_trap(ForkHook hook) {
   struct sigaction action = {};
   action.sa_sigaction = on_sigsys;
   action.sa_flags = SA_SIGINFO;
-  sigfillset(&action.sa_mask);
+  std::memset(&action.sa_mask, ~0, sizeof action.sa_mask);  // sigfillset() spares glibc's own
   // Read first: another thread may enter the handler as soon as it is set.
   if (sigaction(SIGSYS, nullptr, &program_action) != 0 ||
       sigaction(SIGSYS, &action, nullptr) != 0) {

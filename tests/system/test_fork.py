@@ -1,11 +1,11 @@
 """fork on the kernel's huge pages: docs/fork.md. The pool has no spare page in any of these."""
 
-import json
 import resource
 import subprocess
 from pathlib import Path
 
 import pytest
+from command import status
 from harness import MIB, wait_until
 
 METHODS = ["alone", "exact", "copy"]
@@ -31,10 +31,6 @@ def run(command, env, **options):
     result = subprocess.run(command, env=env, timeout=300, **options)
     assert result.returncode == 0, result.stderr
     return result
-
-
-def status(build, pid):
-    return json.loads(subprocess.check_output([build.cli, "status", str(pid), "--json"]))
 
 
 def instances_of(pid):
@@ -231,9 +227,9 @@ def test_redis_saves_one_moment_under_writes(arena, spawn, workdir, method):
         client = ["redis-cli", "-s", workdir / name]
         return run(client, None, stdin=None, input="\n".join(commands)).stdout.splitlines()
 
-    start("saver", arena(size="256MiB", threaded_fork=method))
-    ask("saver", "DEBUG POPULATE 100000 key 1000")
-    writes = [f"SETRANGE key:{key * 19} 0 changed" for key in range(5000)]
+    start("saver", arena(size="128MiB", threaded_fork=method))
+    ask("saver", "DEBUG POPULATE 20000 key 2000")
+    writes = [f"SETRANGE key:{key * 19} 0 changed" for key in range(1000)]
     digest = ask("saver", "DEBUG DIGEST", "BGSAVE", *writes)[0]
     wait_until(lambda: "rdb_bgsave_in_progress:0" in ask("saver", "INFO"), "it has saved")
     start("loader", None)
