@@ -13,7 +13,7 @@ from pathlib import Path
 from driver import tables
 from driver.host import MIB, Environment, Failure, unwind_on_signals
 from driver.product import Build, private_arena
-from driver.programs import _encode, _faults, _redis
+from driver.programs import encode, faults_of, redis_server
 
 KEYS = 450_000
 VALUE_BYTES = 1000
@@ -22,7 +22,7 @@ WRITES = 5000  # one at a time, from the moment of each fork
 
 
 def ask(connection: socket.socket, *words: bytes) -> bytes:
-    connection.sendall(_encode(*words))
+    connection.sendall(encode(*words))
     reply = connection.recv(65536)
     if not reply or reply.startswith(b"-"):
         raise Failure(f"Redis answered {reply!r}")
@@ -46,7 +46,7 @@ def write_at_random(connection: socket.socket) -> list[float]:
 def measure(name: str, environment: Environment) -> list[str]:
     fill = b"for key = 0, %d do redis.call('SET', key, string.rep('x', %d)) end return 1"
     samples = []
-    with _redis(environment, None) as (pid, connection):
+    with redis_server(environment, None) as (pid, connection):
         ask(connection, b"EVAL", fill % (KEYS - 1, VALUE_BYTES), b"0")
         used = info(connection, b"memory", b"used_memory")
         for _ in range(SAVES):
@@ -55,9 +55,9 @@ def measure(name: str, environment: Environment) -> list[str]:
             while info(connection, b"persistence", b"rdb_bgsave_in_progress"):
                 time.sleep(0.01)
             fork = info(connection, b"stats", b"latest_fork_usec")
-            faults = _faults(pid)
+            faults = faults_of(pid)
             write_at_random(connection)
-            samples.append([fork, max(times), sum(times) / 1000, _faults(pid) - faults])
+            samples.append([fork, max(times), sum(times) / 1000, faults_of(pid) - faults])
     medians = [statistics.median(column) for column in zip(*samples, strict=True)]
     return [name, *map(tables.count, [used / 1e6, *medians])]
 

@@ -50,21 +50,21 @@ def run_program(build: Build, load: str, allocator: Allocator, seconds: float) -
             return dict(json.loads(output))
 
         batches = _batches(load, int(seconds * 2_000_000) // PIPELINE)
-        with _redis(environment, cpus[-1]) as (pid, connection):
+        with redis_server(environment, cpus[-1]) as (pid, connection):
             os.sched_setaffinity(0, {cpus[0]})
             try:
                 if prewarm:
                     _send(connection, batches)
-                    _send(connection, [_encode(b"EVAL", DELETE_ALL, b"0") * PIPELINE])
-                faults, cpu_ns = _faults(pid), _cpu_ns(pid)
+                    _send(connection, [encode(b"EVAL", DELETE_ALL, b"0") * PIPELINE])
+                faults, cpu_ns = faults_of(pid), _cpu_ns(pid)
                 sample = _send(connection, batches)
                 sample["busy"] = (_cpu_ns(pid) - cpu_ns) / sample["operations"] / sample["ns"]
             finally:
                 os.sched_setaffinity(0, cpus)
-            return sample | {"faults": _faults(pid) - faults} | pages_of(pid)
+            return sample | {"faults": faults_of(pid) - faults} | pages_of(pid)
 
 
-def _encode(*words: bytes) -> bytes:
+def encode(*words: bytes) -> bytes:
     return b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%s\r\n" % (len(w), w) for w in words)
 
 
@@ -75,11 +75,11 @@ def _batches(load: str, count: int) -> list[bytes]:
 
     def command() -> bytes:
         if load == "redis-lpush":
-            return _encode(b"LPUSH", b"list:%d" % rng.randrange(1000), bytes(rng.randint(16, 512)))
+            return encode(b"LPUSH", b"list:%d" % rng.randrange(1000), bytes(rng.randint(16, 512)))
         key = b"key:%d" % rng.randrange(count * PIPELINE // 3)
         if rng.random() < 0.2:
-            return _encode(b"DEL", key)
-        return _encode(b"SET", key, bytes(int(2 ** rng.uniform(4, 12))))
+            return encode(b"DEL", key)
+        return encode(b"SET", key, bytes(int(2 ** rng.uniform(4, 12))))
 
     return [b"".join(command() for _ in range(PIPELINE)) for _ in range(count)]
 
@@ -108,7 +108,7 @@ def _send(connection: socket.socket, batches: list[bytes]) -> Sample:
     }
 
 
-def _faults(pid: int) -> int:
+def faults_of(pid: int) -> int:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return int(fields[7]) + int(fields[9])
 
@@ -118,7 +118,7 @@ def _cpu_ns(pid: int) -> int:
 
 
 @contextmanager
-def _redis(environment: Environment, cpu: int) -> Iterator[tuple[int, socket.socket]]:
+def redis_server(environment: Environment, cpu: int | None) -> Iterator[tuple[int, socket.socket]]:
     with tempfile.TemporaryDirectory(prefix="hugeslab-redis-") as folder:
         address = f"{folder}/socket"
         command = ["redis-server", "--port", "0", "--unixsocket", address, "--save", ""]
