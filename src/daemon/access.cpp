@@ -45,7 +45,8 @@ Peer Peer::of(int socket) {
     throw_errno("can't tell who is calling");
   }
   size = 0;
-  getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);  // asks for the size
+  gid_t none = 0;
+  getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, &none, &size);  // asks for the size
   std::vector<gid_t> groups(size / sizeof(gid_t));
   if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) groups.clear();
   groups.push_back(credentials.gid);

@@ -10,7 +10,9 @@ namespace hugeslab::daemon {
 namespace {
 
 os::Fd new_socket() {
-  return os::Fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  os::Fd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!fd) throw_errno("can't make a socket");
+  return fd;
 }
 
 }  // namespace

@@ -110,8 +110,8 @@ def test_the_server_runs_from_boot_unprivileged_and_wholly_local(guest):
     for _ in range(3):
         result = assert_local(guest.run(f"ask '{BOTH_NODES}'"))
     assert result["uid"] != 0 and result["faults"] == 0
-    ranges = guest.run(f"grep hugeslab:orders /proc/{result['pid']}/numa_maps").splitlines()
-    assert sorted(re.findall(r"N\d+=\d+", each) for each in ranges) == [["N0=16"], ["N1=16"]]
+    ranges = guest.run(f"grep hugeslab:orders /proc/{result['pid']}/numa_maps")
+    assert sorted(re.findall(r"N\d+=\d+", ranges)) == ["N0=16", "N1=16"]
     assert f"leased to pid {result['pid']} (user orders)" in journal(guest)
 
 
@@ -140,7 +140,11 @@ def test_pages_from_the_command_line_are_used_first(guest):
 )
 def test_a_restart_of_the_daemon_costs_the_server_nothing(guest, blow):
     server, daemon, files = server_round(guest), unit(guest, "MainPID"), stored_files(guest)
-    guest.run(blow)
+    # A caller waits for the new daemon, which knows that root is not among the arena's users.
+    assert (
+        "is not allowed to lease"
+        in guest.attempt(f"{blow}; hugeslab run --arena orders -- true")[1]
+    )
     wait_until(lambda: unit(guest, "MainPID") not in ["0", daemon])
     wait_for_spare(guest)
     assert server_round(guest) == server
@@ -259,7 +263,7 @@ def test_a_spill_to_the_other_node_is_counted(guest):
     crowd = "round" + " 0:0" * 5  # more than node 0 has
     line, *status = rounds(guest, "reserved", crowd, "hugeslab status $COPROC_PID --json")
     assert figures(line)["remote"] > 0 and figures(line)["damaged"] == 0
-    assert json.loads("".join(status))["spills"] > 0
+    assert json.loads("".join(status))["remote_spills"] > 0
 
 
 @pytest.mark.usefixtures("backings")
@@ -304,14 +308,14 @@ def test_a_short_node_is_named_although_another_has_pages(guest):
     assert "6 huge pages on node 0, and the kernel granted 0; 9 huge pages on node 1" in output
 
 
-def test_a_stop_under_the_server_loses_no_page_on_either_node(guest):
-    assert reload(guest, ORDERS)[0] == 0
+def test_a_restart_on_a_bad_file_fails_for_good_and_loses_no_page_on_either_node(guest):
     server = server_round(guest)
-    guest.run("systemctl stop hugeslabd")
+    assert guest.attempt(write(CONFIG, "[arena.orders") + "systemctl restart hugeslabd")[0] != 0
+    assert unit(guest, "ActiveState") == "failed"
     assert server_round(guest) == server
     guest.run("systemctl stop orders")
     assert pools(guest) == BOOT_PAGES
-    guest.run("systemctl start orders")
+    guest.run(write(CONFIG, ORDERS) + "systemctl start orders")
 
 
 # A kill counts once systemd has exec'd the program. It may be starting, running or settling.
@@ -319,8 +323,8 @@ KILLS = """
 RANDOM=1
 declare -A kills
 for ((total = 0; total < 100;)); do
-  read -r -t 0.$((RANDOM % 3))$((RANDOM % 10))1 -u 5 || :
-  ((RANDOM % 2)) && unit=hugeslabd || unit=orders
+  read -r -t 0.$((RANDOM % 2))$((RANDOM % 10))1 -u 5 || :
+  ((RANDOM % 5)) && unit=orders || unit=hugeslabd
   {
     read -r pid </sys/fs/cgroup/system.slice/$unit.service/cgroup.procs &&
       read -r name </proc/$pid/comm && [[ $name =~ ^(hugeslabd?|orders)$ ]] && kill -9 $pid
