@@ -1,5 +1,7 @@
 # One at a time: they share the kernel's pool.
 foreach name : [
+  'bench',
+  'scripts_run',
   'checked',
   'compat',
   'doctor',
