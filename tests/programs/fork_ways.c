@@ -1,5 +1,6 @@
 // fork_ways WAY: forks in that way, beside a thread if $THREADED is set. Parent and child then
 // overwrite every block, and each must see only its own writes. The child says "ok".
+// Half of the blocks are from the arena that $SECOND names, if any.
 #include <fcntl.h>
 #include <malloc.h>
 #include <pty.h>
@@ -7,6 +8,10 @@
 #include <ucontext.h>
 
 #include "forking.h"
+
+// Null in the static build.
+__attribute__((weak)) void* hugeslab_arena_open(const char* name, char* why, size_t why_size);
+__attribute__((weak)) void* hugeslab_alloc(void* arena, size_t size);
 
 enum { kBlocks = 300 };
 static char* blocks[kBlocks];
@@ -244,10 +249,14 @@ static void stay(void) {
 }
 
 int main(int argc, char** argv) {
+  void* const second = getenv("SECOND") ? hugeslab_arena_open(getenv("SECOND"), NULL, 0) : NULL;
+  EXPECT(second || !getenv("SECOND"));
   uint64_t random = 1;
   for (size_t index = 0; index < kBlocks; ++index) {
     sizes[index] = 1 + random_size(&random, 20);
-    EXPECT((blocks[index] = malloc(sizes[index])));
+    blocks[index] =
+        second && index % 2 ? hugeslab_alloc(second, sizes[index]) : malloc(sizes[index]);
+    EXPECT(blocks[index]);
   }
   paint('a');
   rearrange();

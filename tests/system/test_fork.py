@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from command import status
-from harness import MIB, wait_until
+from harness import MIB, arena_toml, wait_until
 
 METHODS = ["alone", "exact", "copy"]
 WAYS = [
@@ -89,6 +89,19 @@ def test_each_side_sees_only_its_own_writes(forking, ways, method, heirs):
 def test_other_backings_and_a_grown_heap(forking, ways, method, keys):
     env = forking(method, **keys)
     assert ways("plain", env) == ways("grandchild", env) == ""
+
+
+@pytest.mark.parametrize("second", ["exact", "copy"])
+@pytest.mark.parametrize("first", ["exact", "copy"])
+def test_each_open_arena_keeps_to_its_own_settings(daemon, ways, first, second):
+    server = daemon(
+        arena_toml("first", size="32MiB", threaded_fork=first)
+        + arena_toml("second", size="32MiB", threaded_fork=second, children="lease", instances=3)
+    )
+    env = server.environment("first") | {"THREADED": "1", "SECOND": "second"}
+    assert ways("grandchild", env) == ""
+    assert server.log().count('"first": leased') == 1
+    assert server.log().count('"second": leased') == 3
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -12,7 +12,7 @@ enum class Method {
 };
 
 // From the clone until install() the child has no heap, and a parent in a handover must not touch
-// its own. The Arena and its settings may be blocks of a heap, so this keeps what it needs itself.
+// its own. An arena's settings may be blocks of a heap, so this keeps what it needs itself.
 class Copy {
  public:
   // Gets the memory: a fresh instance under children = "lease". Throws Error.
