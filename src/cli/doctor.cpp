@@ -151,10 +151,9 @@ class Doctor {
 
   // Where the file needs it, review_arena has the warning.
   void examine_userfaultfd() {
-    const bool full = probe_userfaultfd() == Userfaultfd::kFull;
     add(Finding::kOk, "userfaultfd",
         fmt::format("user {} {} the full kind, which an exact fork of pool pages needs",
-                    this_user().name, full ? "has" : "lacks"));
+                    this_user().name, has_userfaultfd() ? "has" : "lacks"));
   }
 
   // A reserved arena is charged to the daemon's cgroup, not to this one.

@@ -1,6 +1,7 @@
 #include "cli/findings.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "cli/host.hpp"
 
@@ -40,10 +41,22 @@ std::vector<Account> review_accounts(const config::Arena& arena, Findings& findi
   return users;
 }
 
+std::string userfaultfd_fix(const std::string& user) {
+  if (access("/dev/userfaultfd", F_OK) != 0 || (geteuid() == 0 && !has_userfaultfd())) {
+    return "Use Linux 6.1 or later, with CONFIG_USERFAULTFD. Pass /dev/userfaultfd into a "
+           "container.";
+  }
+  return fmt::format(
+      "Run `groupadd -fr userfaultfd && usermod -aG userfaultfd {}`, put "
+      "`z /dev/userfaultfd 0660 root userfaultfd` in /etc/tmpfiles.d/userfaultfd.conf, and run "
+      "`systemd-tmpfiles --create userfaultfd.conf`.",
+      user);
+}
+
 void review_fork(const config::Arena& arena, const Account& user, Findings& findings) {
   if (arena.backing == config::Backing::kThp) return;  // the kernel copies on write
   if (arena.threaded_fork != config::ThreadedFork::kExact) return;
-  const auto full = probe_as(user, [] { return probe_userfaultfd() == Userfaultfd::kFull; });
+  const auto full = probe_as(user, has_userfaultfd);
   if (full == true) return;
   const std::string need =
       fmt::format(R"({}: arena {:?} has threaded_fork = "exact", which needs full userfaultfd)",
@@ -80,17 +93,6 @@ Demand pool_demand(const config::Config& file, const os::Topology& topology) {
     }
   }
   return demand;
-}
-
-std::string userfaultfd_fix(const std::string& user) {
-  if (probe_userfaultfd() == Userfaultfd::kUnsupported) {
-    return "Use Linux 6.1 or later, with CONFIG_USERFAULTFD and no seccomp rule against it.";
-  }
-  return fmt::format(
-      "Run `groupadd -fr userfaultfd && usermod -aG userfaultfd {}`, put "
-      "`z /dev/userfaultfd 0660 root userfaultfd` in /etc/tmpfiles.d/userfaultfd.conf, and run "
-      "`systemd-tmpfiles --create userfaultfd.conf`.",
-      user);
 }
 
 }  // namespace hugeslab::cli

@@ -32,7 +32,4 @@ struct NodeDemand {
 using Demand = std::map<unsigned, NodeDemand>;
 Demand pool_demand(const config::Config& file, const os::Topology& topology);
 
-// How to let a user have full userfaultfd.
-std::string userfaultfd_fix(const std::string& user);
-
 }  // namespace hugeslab::cli

@@ -1,17 +1,14 @@
 #include "cli/host.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <grp.h>
-#include <linux/userfaultfd.h>
 #include <pwd.h>
-#include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "config/values.hpp"
 #include "os/error.hpp"
 #include "os/file.hpp"
+#include "os/userfault.hpp"
 
 namespace hugeslab::cli {
 namespace {
@@ -64,18 +61,7 @@ std::optional<bool> probe_as(const Account& user, const std::function<bool()>& p
   return WEXITSTATUS(status) == kYes;
 }
 
-Userfaultfd probe_userfaultfd() {
-  os::Fd faults(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC)));
-  if (!faults && errno == ENOSYS) return Userfaultfd::kUnsupported;
-  if (!faults) {
-    const os::Fd device(open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
-    faults = os::Fd(ioctl(device.get(), USERFAULTFD_IOC_NEW, O_CLOEXEC));
-  }
-  if (!faults) return Userfaultfd::kDenied;
-  uffdio_api api = {.api = UFFD_API, .features = UFFD_FEATURE_WP_HUGETLBFS_SHMEM, .ioctls = 0};
-  return ioctl(faults.get(), UFFDIO_API, &api) == 0 ? Userfaultfd::kFull
-                                                    : Userfaultfd::kUnsupported;
-}
+bool has_userfaultfd() { return os::Userfault().open(); }
 
 ThpMode read_thp_mode() {
   // Since Linux 6.8 each size has a switch of its own, which usually defers to the main one.

@@ -23,10 +23,8 @@ Account this_user();
 // may not become that user.
 std::optional<bool> probe_as(const Account& user, const std::function<bool()>& probe);
 
-enum class Userfaultfd { kFull, kDenied, kUnsupported };
-
-// Whether this process may write-protect huge pages, against the kernel's own writes too.
-Userfaultfd probe_userfaultfd();
+// The full kind, as an exact fork opens it.
+bool has_userfaultfd();
 
 inline constexpr char kThpSwitch[] = "/sys/kernel/mm/transparent_hugepage/enabled";
 

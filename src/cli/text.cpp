@@ -28,7 +28,10 @@ std::string printable(std::string_view text) {
   const std::string quoted = fmt::format("{:?}", text);
   std::string result;
   for (size_t at = 1; at + 1 < quoted.size(); ++at) {
-    if (quoted[at] == '\\' && quoted[++at] != '"') result += '\\';
+    if (quoted[at] == '\\') {
+      ++at;
+      if (quoted[at] != '"') result += '\\';  // outside quotes, a quote needs no escape
+    }
     result += quoted[at];
   }
   return result;
