@@ -20,9 +20,10 @@ size_t need_of(const report::Arena& arena) {
   for (const report::Node& node : arena.nodes) {
     // The peak leaves out holes that no later block fitted into. Growth shows them, once its last
     // step, which may be all but unused, is taken off.
-    const uint64_t last_step = std::max(node.grown_bytes / 8, 2 * kHugePage);
-    const uint64_t outgrown =
-        node.grown_bytes > last_step ? node.arena_bytes + node.grown_bytes - last_step : 0;
+    const uint64_t last_step = std::max(node.grown_reach_bytes / 8, 2 * kHugePage);
+    const uint64_t outgrown = node.grown_reach_bytes > last_step
+                                  ? node.arena_bytes + node.grown_reach_bytes - last_step
+                                  : 0;
     const uint64_t room = std::max(node.bytes.peak, outgrown);
     // Growth keeps its metadata outside. A larger arena spends a smaller share on it than this one.
     const uint64_t beyond = room - std::min(room, node.arena_bytes);

@@ -58,7 +58,7 @@ def test_the_arena_for_a_redis_load_is_enough_and_at_most_30_percent_above(build
 
 
 @pytest.mark.parametrize(
-    "orders", ["hold 1 1", "hold 50000 1000\nhalve", f"hold 40 {MIB}", f"double {32 * MIB}"]
+    "orders", ["hold 1 1", "hold 50000 1000\nhalve", f"hold 40 {MIB}", f"double {256 * MIB}"]
 )
 def test_a_peak_is_caught_however_brief(build, workdir, orders):
     tenant = build.program("tenant")
