@@ -13,12 +13,9 @@ int main(int argc, char** argv) {
   const struct {
     const char* name;
     unsigned number;
-  } calls[] = {{"rseq", SYS_rseq},
-               {"membarrier", SYS_membarrier},
-               {"mbind", SYS_mbind},
-               {"set_mempolicy", SYS_set_mempolicy},
-               {"prctl", SYS_prctl},
-               {"sysinfo", SYS_sysinfo}};
+  } calls[] = {{"rseq", SYS_rseq},   {"membarrier", SYS_membarrier},
+               {"mbind", SYS_mbind}, {"set_mempolicy", SYS_set_mempolicy},
+               {"prctl", SYS_prctl}, {"sysinfo", SYS_sysinfo}};
   size_t call = 0;
   EXPECT(argc > 2);
   while (strcmp(calls[call].name, argv[1]) != 0) EXPECT(++call < sizeof calls / sizeof *calls);
