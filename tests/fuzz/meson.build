@@ -11,7 +11,8 @@ if clang.found()
   # New inputs go to the first folder.
   test('config_fuzz', find_program('sh'),
     args: ['-c', 'mkdir -p corpus && exec "$0" -seed=1 -max_total_time=4 corpus "$1"',
-           config_fuzz, meson.current_source_dir() / 'seeds'],
+           config_fuzz.full_path(), meson.current_source_dir() / 'seeds'],
+    depends: config_fuzz,
     workdir: meson.current_build_dir(), suite: 'fuzz')
 endif
 
