@@ -26,7 +26,8 @@ const char hugeslab_default_arena[] = "own";
 const char hugeslab_default_config[] = CONFIG;
 int main(void) {
   hugeslab_stats stats;
-  return hugeslab_arena_stats(hugeslab_malloc_arena(), &stats, sizeof stats) || puts(stats.name) < 0;
+  if (hugeslab_arena_stats(hugeslab_malloc_arena(), &stats, sizeof stats) != 0) return 1;
+  puts(stats.name);
 }
 """
 
