@@ -10,6 +10,7 @@
 #include <liburing.h>
 #include <netinet/tcp.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <hugeslab/hugeslab.hpp>
 
@@ -185,18 +186,11 @@ int listen_on(sockaddr_in& address) {
   return listener;
 }
 
-// The heap needs no warming up, but a stack does.
-[[gnu::noinline]] void touch_stack() {
-  [[maybe_unused]] volatile char stack[64 * 1024];
-  for (volatile char& byte : stack) byte = 0;
-}
-
 void serve(int cpu, int listener, hugeslab::Arena packets, pthread_barrier_t* ready) {
   cpu_set_t only;
   CPU_ZERO(&only);
   CPU_SET(cpu, &only);
   must_libc(sched_setaffinity(0, sizeof only, &only), "sched_setaffinity");
-  touch_stack();
   Worker worker(listener, packets);
   pthread_barrier_wait(ready);
   worker.run();
@@ -231,6 +225,8 @@ int main(int argc, char** argv) try {
     std::thread(serve, cpu, listen_on(address), packets, &ready).detach();
   }
   pthread_barrier_wait(&ready);
+  // The heap needs no warming up, but code and stacks do.
+  if (mlockall(MCL_CURRENT) != 0) std::perror("sort_server: mlockall (raise ulimit -l)");
   std::printf("listening on 127.0.0.1:%d\n", ntohs(address.sin_port));
   std::fflush(stdout);
   while (true) pause();

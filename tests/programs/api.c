@@ -11,9 +11,11 @@
 #include "expect.h"
 
 #define GIB ((size_t)1 << 30)
-#define FAILS(call, result, code) (errno = 0, (call) == (result) && errno == (code))
+#define FAILS(call, result, code) (clear_errno(), (call) == (result) && errno == (code))
 
 static const char* argument;
+
+static void clear_errno(void) { errno = 0; }
 
 static hugeslab_arena* open_arena(const char* name) {
   hugeslab_arena* arena = hugeslab_arena_open(name, NULL, 0);
@@ -93,7 +95,9 @@ static void full(void) {
 
   const hugeslab_stats after = stats_of(hugeslab_malloc_arena());
   EXPECT(has_live(hugeslab_malloc_arena(), before.live_bytes) && after.failed_allocations == 0);
-  EXPECT(after.drains == 0 && hugeslab_arena_of(malloc(2048)) == hugeslab_malloc_arena());
+  void* block = malloc(2048);
+  EXPECT(after.drains == 0 && hugeslab_arena_of(block) == hugeslab_malloc_arena());
+  free(block);
 
   hugeslab_free_batch(taken, count);
   EXPECT(hugeslab_region_alloc(region, 100) != NULL);
@@ -209,7 +213,8 @@ static void scribble(void) {
   for (int step = 1; step <= 10000; ++step) {
     void** slot = &held[next_random(&random) % 500];
     free(*slot);
-    EXPECT((*slot = hugeslab_alloc(packets, random_size(&random, 13))) != NULL);
+    *slot = hugeslab_alloc(packets, random_size(&random, 13));
+    EXPECT(*slot != NULL);
     EXPECT(hugeslab_region_alloc(region, random_size(&random, 13)) != NULL);
     if (step % 1000 != 0) continue;
     for (int index = 0; index < count; ++index) {
@@ -254,7 +259,7 @@ static void fences(void) {
 static void unfenced(void) {
   hugeslab_arena* packets = open_arena("packets");
   EXPECT(FAILS(hugeslab_arena_ranges(packets, NULL, 0, 0), -1, E2BIG));
-  EXPECT(FAILS(hugeslab_range_of(packets, malloc(1)), -1, E2BIG));
+  EXPECT(FAILS(hugeslab_range_of(packets, hugeslab_alloc(packets, 1)), -1, E2BIG));
 }
 
 static void figures(void) {
@@ -347,6 +352,7 @@ static void verdict_after_growth(void) {
   EXPECT(hugeslab_arena_of(block) == hugeslab_malloc_arena());
   EXPECT(FAILS(hugeslab_range_of(hugeslab_malloc_arena(), block), -1, ENOENT));
   print_verdict();
+  free(block);
 }
 
 static void verdict_after_split(void) {

@@ -68,7 +68,6 @@ class Server:
                     assert reader.readline() == b" ".join(sorted(request)) + b"\n"
 
     def visits_under_load(self):
-        self.load(connections=1, rounds=2, most_words=20)  # maps the program's own code
         before = self.kernel_visits()
         self.load(connections=200, rounds=3, most_words=3000)
         for _ in range(3):
