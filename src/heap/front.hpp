@@ -40,8 +40,8 @@ struct alignas(kCacheLine) Front {
   Node* node = nullptr;
   uint32_t cpu = 0;
   bool away = false;  // the CPU's own node has no part of the arena
-  // By a drain, or for one operation of the portable front.
-  std::atomic<bool> claimed = false;
+  // The thread that has stopped it, for a drain or for one operation of the portable front.
+  std::atomic<void*> claimant = nullptr;
   Bounds bounds[kOutbox + 1] = {};
 
   // The limits follow demand, within the node's budget for a front.

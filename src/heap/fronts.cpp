@@ -66,7 +66,10 @@ missed:
 
 // The claim orders one stopper's work before the next one's.
 bool Fronts::stop(Front& front) {
-  if (front.claimed.exchange(true, std::memory_order_acquire)) return false;
+  void* nobody = nullptr;
+  if (!front.claimant.compare_exchange_strong(nobody, __builtin_thread_pointer(),
+                                              std::memory_order_acquire))
+    return false;
   if (rseq_) distance_[front.cpu].store(0);
   return true;
 }
@@ -77,7 +80,7 @@ void Fronts::restart(Front& front) {
     // Release: a section that finds the front finds its stacks as the stopper left them.
     distance_[front.cpu].store(static_cast<ptrdiff_t>(distance), std::memory_order_release);
   }
-  front.claimed.store(false, std::memory_order_release);
+  front.claimant.store(nullptr, std::memory_order_release);
 }
 
 }  // namespace hugeslab::heap

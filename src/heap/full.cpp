@@ -159,7 +159,7 @@ void Heap::drain(bool wait_for_turn) {
 }
 
 void Heap::await_drains() const {
-  for (unsigned naps = 0; naps < kMaxNaps && reclaimers_.load() != 0; ++naps) nap(kNapNs);
+  for (unsigned naps = 0; naps < kMaxNaps && reclaimers_.load() > 0; ++naps) nap(kNapNs);
 }
 
 size_t Heap::trim() {

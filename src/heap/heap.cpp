@@ -56,7 +56,9 @@ void Heap::abandon() {
 void Heap::recover_after_fork() {
   reclaimers_ = 0;
   for (Front* front : fronts_.all()) {
-    if (front->claimed.load(std::memory_order_relaxed)) fronts_.restart(*front);
+    // This thread's own claims stand: it forked in a signal handler, and will go on with them.
+    void* const claimant = front->claimant.load(std::memory_order_relaxed);
+    if (claimant != nullptr && claimant != __builtin_thread_pointer()) fronts_.restart(*front);
   }
 }
 
@@ -175,10 +177,11 @@ void Heap::flush_and_push(Front& front, unsigned tag, void* block) {
   if (!fronts_.pop_batch(front, tag, blocks, count)) count = 0;
   blocks[count++] = block;
   const size_t staying = count / 2;
-  size_t going = count - staying;
-  if (!fronts_.push_batch(front, tag, blocks + going, staying)) going = count;
+  const size_t going = count - staying;
   node.give_blocks(blocks, going);
-  node.zone_with(block).prefetch(tag, {blocks + going, blocks + count});
+  node.zone_with(block).prefetch(tag, {blocks + going, staying});  // while they are still ours
+  if (!fronts_.push_batch(front, tag, blocks + going, staying))
+    node.give_blocks(blocks + going, staying);
 }
 
 void Heap::send_home(Front& front, void* block) {

@@ -56,23 +56,20 @@ class Slab {
   }
 
   std::atomic<uint32_t> stock_;  // tag << 16 | free blocks; 0 unless an open run starts here
-
- public:
-  // In a small run, the distance back to its first slab. At a large block, its length in slabs.
-  // Like the tag, it is written only by a thread that has the slab to itself.
-  uint32_t extent;
 };
 
-struct alignas(kCacheLine) BlockBitmap {
-  static constexpr size_t kWords = kMaxBlocksPerRun / 64;
+// A run's count and the start of its bitmap share a cache line, and those lines lie close
+// together. Classes of 160 bytes and up need nothing else.
+struct alignas(kCacheLine) SlabLine {
+  static constexpr size_t kWords = 7;
 
-  // Most classes need one cache line. Rotating by the slab's number spreads those lines over all
-  // of the cache's sets instead of every eighth.
-  std::atomic<uint64_t>& word(size_t slab, size_t index) {
-    return words[(index + slab * 8) % kWords];
-  }
+  Slab slab;
+  std::atomic<uint64_t> bitmap[kWords];
+};
+static_assert(sizeof(SlabLine) == kCacheLine);
 
-  std::atomic<uint64_t> words[kWords];
+struct BitmapRest {
+  std::atomic<uint64_t> bitmap[kMaxBlocksPerRun / 64 - SlabLine::kWords];
 };
 
 }  // namespace hugeslab::heap

@@ -63,19 +63,20 @@ class Validator {
       const unsigned tag = zone.tags_[slab];
       require(tag < kTagCount, "a tag is known", slab);
       require((tag == kNoTag) == zone.free_.is_free(slab), "a slab is free or tagged", slab);
-      require(zone.slabs_[slab].open_for() == (is_small(tag) ? tag : 0), "tag is class", slab);
+      require(zone.state(slab).open_for() == (is_small(tag) ? tag : 0), "tag is class", slab);
       if (tag == kNoTag) {
         ++slab;
         continue;
       }
-      const size_t length = is_small(tag) ? kClasses[tag].slabs : zone.slabs_[slab].extent;
+      const size_t length = is_small(tag) ? kClasses[tag].slabs : zone.extents_[slab];
       require(length != 0 && slab + length <= zone.slab_count(), "a run is in its zone", slab);
       require(!zone.free_.crosses_fence(slab, length), "a run crosses no fence", slab);
       for (size_t inner = 1; inner < length; ++inner) {
-        const Slab& state = zone.slabs_[slab + inner];
+        const Slab& state = zone.state(slab + inner);
         require(!zone.free_.is_free(slab + inner) && state.open_for() == 0, "a run is whole", slab);
-        require(is_small(tag) ? zone.tags_[slab + inner] == tag && state.extent == inner
-                              : zone.tags_[slab + inner] == kNoTag,
+        require(is_small(tag)
+                    ? zone.tags_[slab + inner] == tag && zone.extents_[slab + inner] == inner
+                    : zone.tags_[slab + inner] == kNoTag,
                 "a run's later slabs are marked", slab);
       }
       if (is_small(tag)) {
@@ -92,10 +93,10 @@ class Validator {
   // Returns how many of its blocks are out.
   size_t check_run(const Node& node, const Zone& zone, size_t run, unsigned tag) {
     const size_t capacity = kClasses[tag].blocks;
-    const size_t free = zone.slabs_[run].free_blocks(tag);
+    const size_t free = zone.state(run).free_blocks(tag);
     size_t bits = 0;
     for (size_t word = 0; word * 64 < capacity; ++word) {
-      bits += std::popcount(zone.bitmaps_[run].word(run, word).load());
+      bits += std::popcount(zone.bitmap(run, word).load());
     }
     require(bits == free, "a run's count matches its bitmap", run);
     require(free < capacity, "an empty run is retired", run);
@@ -109,7 +110,7 @@ class Validator {
   }
 
   void check(Front& front) {
-    require(!front.claimed.load(), "no front is claimed", front.cpu);
+    require(front.claimant.load() == nullptr, "no front is claimed", front.cpu);
     size_t granted = 0;
     for (unsigned stack = 0; stack <= kOutbox; ++stack) {
       const auto [floor, ceiling] = front.bounds[stack];
@@ -132,11 +133,11 @@ class Validator {
     const Zone* const zone = node.zone_of(block);
     require(zone != nullptr && is_small(tag) && zone->tag_of(block) == tag,
             "a cached block is of its class and node", where);
-    const size_t run = zone->slab_of(block) - zone->slabs_[zone->slab_of(block)].extent;
+    const size_t run = zone->slab_of(block) - zone->extents_[zone->slab_of(block)];
     const size_t offset = static_cast<char*>(block) - zone->address_of(run);
     const size_t index = offset / kClasses[tag].size;
     require(offset % kClasses[tag].size == 0, "a cached pointer starts a block", where);
-    require((zone->bitmaps_[run].word(run, index / 64).load() >> index % 64 & 1) == 0,
+    require((zone->bitmap(run, index / 64).load() >> index % 64 & 1) == 0,
             "a cached block is not also in its slab", where);
     require(cached_.insert(block).second, "a block is cached once", where);
   }

@@ -12,8 +12,9 @@ void Zone::place(Layout& eager, Layout& lazy, size_t slabs, Usage& usage, size_t
   dirty_ = eager.take<RunMap::Word>(slabs / kSlabsPerSuperSlab);
   homes_ = eager.take<Relaxed<uint16_t>>(slabs / kSlabsPerSuperSlab);
   partial_.place(lazy, eager, slabs, kLastClass + 1);
-  slabs_ = lazy.take<Slab>(slabs);
-  bitmaps_ = lazy.take<BlockBitmap>(slabs);
+  extents_ = lazy.take<uint32_t>(slabs);
+  lines_ = lazy.take<SlabLine>(slabs);
+  rests_ = lazy.take<BitmapRest>(slabs);
 }
 
 void Zone::locate(char* base, Tag* tags) {
@@ -21,10 +22,11 @@ void Zone::locate(char* base, Tag* tags) {
   tags_ = tags;
 }
 
-std::array<std::span<std::byte>, 3> Zone::lazy_metadata(size_t slabs) const {
+std::array<std::span<std::byte>, 4> Zone::lazy_metadata(size_t slabs) const {
   return {std::as_writable_bytes(partial_.leaves(slabs)),
-          std::as_writable_bytes(std::span(slabs_, slabs)),
-          std::as_writable_bytes(std::span(bitmaps_, slabs))};
+          std::as_writable_bytes(std::span(extents_, slabs)),
+          std::as_writable_bytes(std::span(lines_, slabs)),
+          std::as_writable_bytes(std::span(rests_, slabs))};
 }
 
 // The dirty bits are relaxed here and below: they travel with the slabs, through the free map.
@@ -53,7 +55,7 @@ void* Zone::take_large(size_t slabs, size_t alignment, bool zeroed) {
       free_.claim_lowest(slabs, {.alignment = ceil_div(alignment, kSlabSize),
                                  .phase = reinterpret_cast<uintptr_t>(base_) >> kSlabShift});
   if (first == kNone) return nullptr;
-  slabs_[first].extent = slabs;
+  extents_[first] = slabs;
   tags_[first] = kLargeTag;
   usage_->slabs.add(slabs);
   usage_->large_blocks.add(1);
@@ -70,18 +72,18 @@ void Zone::give_large(void* block) {
   const size_t first = slab_of(block);
   tags_[first] = kNoTag;
   usage_->large_blocks.subtract(1);
-  release(first, slabs_[first].extent);
+  release(first, extents_[first]);
 }
 
 bool Zone::resize_large(void* block, size_t slabs) {
   const size_t first = slab_of(block);
-  const size_t before = slabs_[first].extent;
+  const size_t before = extents_[first];
   if (slabs > before) {
     if (free_.crosses_fence(first, slabs)) return false;
     if (!free_.claim(first + before, slabs - before)) return false;
     usage_->slabs.add(slabs - before);
   }
-  slabs_[first].extent = slabs;
+  extents_[first] = slabs;
   if (slabs < before) release(first + slabs, before - slabs);
   return true;
 }
@@ -89,7 +91,7 @@ bool Zone::resize_large(void* block, size_t slabs) {
 size_t Zone::usable_size(const void* block) const {
   const size_t slab = slab_of(block);
   if (tags_[slab] != kLargeTag) return kClasses[tags_[slab]].size;
-  return block == address_of(slab) ? slabs_[slab].extent * kSlabSize : 0;
+  return block == address_of(slab) ? extents_[slab] * kSlabSize : 0;
 }
 
 }  // namespace hugeslab::heap

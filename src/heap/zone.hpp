@@ -36,7 +36,7 @@ class Zone {
   // free until it is added. No block will cross a multiple of `fence` slabs.
   void place(Layout& eager, Layout& lazy, size_t slabs, Usage& usage, size_t fence = kNoFence);
   void locate(char* base, Tag* tags);
-  std::array<std::span<std::byte>, 3> lazy_metadata(size_t slabs) const;
+  std::array<std::span<std::byte>, 4> lazy_metadata(size_t slabs) const;
 
   // Zeroed slabs come into service, or free ones leave it.
   void add(size_t first, size_t count);
@@ -71,6 +71,12 @@ class Zone {
  private:
   friend class Validator;
 
+  Slab& state(size_t run) const { return lines_[run].slab; }
+  std::atomic<uint64_t>& bitmap(size_t run, size_t word) const {
+    return word < SlabLine::kWords ? lines_[run].bitmap[word]
+                                   : rests_[run].bitmap[word - SlabLine::kWords];
+  }
+
   Slab::Taken take_from(size_t run, unsigned tag, void** out, size_t wanted);
   void pick_blocks(size_t run, unsigned tag, void** out, Slab::Taken taken);
   void keep_remainder(size_t run, unsigned tag, Habits* habits);
@@ -87,8 +93,11 @@ class Zone {
 
   // Each SuperSlab's header: its share of these arrays.
   Tag* tags_ = nullptr;
-  Slab* slabs_ = nullptr;
-  BlockBitmap* bitmaps_ = nullptr;
+  // In a small run, the distance back to its first slab. At a large block, its length in slabs.
+  // Like the tag, it is written only by a thread that has the slab to itself.
+  uint32_t* extents_ = nullptr;
+  SlabLine* lines_ = nullptr;
+  BitmapRest* rests_ = nullptr;
   RunMap free_;
   RunMap::Word* dirty_ = nullptr;       // slabs that may not be zero; changed only by their owner
   Relaxed<uint16_t>* homes_ = nullptr;  // the last core to make its home here

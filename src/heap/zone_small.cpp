@@ -16,6 +16,8 @@ constexpr unsigned kMaxRunsPerRefill = 4;
 
 static_assert(std::ranges::max(kClasses, {}, &SizeClass::slabs).slabs <= RunMap::kShortRun);
 
+void prefetch_line(const void* line) { __builtin_prefetch(line, 1); }
+
 }  // namespace
 
 size_t Zone::take_blocks(unsigned tag, void** out, size_t wanted, Habits* habits) {
@@ -51,7 +53,7 @@ size_t Zone::take_blocks(unsigned tag, void** out, size_t wanted, Habits* habits
 }
 
 Slab::Taken Zone::take_from(size_t run, unsigned tag, void** out, size_t wanted) {
-  const Slab::Taken taken = slabs_[run].take(tag, wanted);
+  const Slab::Taken taken = state(run).take(tag, wanted);
   if (taken.blocks != 0) pick_blocks(run, tag, out, taken);
   return taken;
 }
@@ -64,7 +66,7 @@ void Zone::pick_blocks(size_t run, unsigned tag, void** out, Slab::Taken taken) 
   size_t missing = taken.blocks;
   // The first guess is right for a run that is being used up in order.
   for (size_t index = (capacity - taken.left - missing) / 64; missing != 0;) {
-    auto& word = bitmaps_[run].word(run, index);
+    auto& word = bitmap(run, index);
     char* const first = address_of(run) + index * 64 * size;
     uint64_t free = word.load(std::memory_order_relaxed);
     uint64_t rest = free;
@@ -94,7 +96,7 @@ void Zone::share_current_runs(Habits& habits) {
 }
 
 void Zone::advertise(size_t run, unsigned tag) {
-  if (slabs_[run].free_blocks(tag) != 0) partial_.insert(tag, run);
+  if (state(run).free_blocks(tag) != 0) partial_.insert(tag, run);
 }
 
 // From the core's home; else from the highest SuperSlab with room that is not another core's
@@ -127,15 +129,18 @@ size_t Zone::open_run(unsigned tag, unsigned taken, Habits* habits) {
   if (run == kNone) return kNone;
   for (unsigned slab = 0; slab < shape.slabs; ++slab) {
     tags_[run + slab] = tag;
-    slabs_[run + slab].extent = slab;
+    extents_[run + slab] = slab;
   }
   for (size_t block = 0; block < shape.blocks; block += 64) {
     const uint64_t bits = ~uint64_t{0} >> (64 - std::min<size_t>(64, shape.blocks - block));
-    bitmaps_[run].word(run, block / 64).store(bits, std::memory_order_relaxed);
+    bitmap(run, block / 64).store(bits, std::memory_order_relaxed);
   }
   usage_->slabs.add(shape.slabs);
   usage_->classes[tag].runs.add(1);
-  slabs_[run].open(tag, shape.blocks - taken);  // publishes all of the above
+  state(run).open(tag, shape.blocks - taken);  // publishes all of the above
+  // The next run will probably lie just below.
+  for (size_t below = 1; below <= std::min<size_t>(run, 3); ++below)
+    prefetch_line(&lines_[run - below]);
   return run;
 }
 
@@ -144,10 +149,10 @@ void Zone::prefetch(unsigned tag, std::span<void* const> blocks) const {
   for (void* block : blocks) {
     if (!contains(block)) continue;
     size_t run = slab_of(block);
-    if (shape.slabs > 1) run -= slabs_[run].extent;
+    if (shape.slabs > 1) run -= extents_[run];
     const size_t index = shape.index_of(static_cast<char*>(block) - address_of(run));
-    __builtin_prefetch(&slabs_[run], 1);
-    __builtin_prefetch(&bitmaps_[run].word(run, index / 64), 1);
+    prefetch_line(&lines_[run]);
+    prefetch_line(&bitmap(run, index / 64));
   }
 }
 
@@ -170,7 +175,7 @@ size_t Zone::give_to_run(void* const* blocks, size_t count) {
   const unsigned tag = tags_[slab];
   if (!is_small(tag)) os::die("free(%p): double free, its slab is not in use", blocks[0]);
   const SizeClass& shape = kClasses[tag];
-  const size_t run = slab - slabs_[slab].extent;
+  const size_t run = slab - extents_[slab];
   char* const start = address_of(run);
 
   size_t word = 0;
@@ -180,8 +185,7 @@ size_t Zone::give_to_run(void* const* blocks, size_t count) {
             start + (word * 64 + std::countr_zero(clash)) * shape.size, shape.size);
   };
   const auto set_bits = [&] {
-    const uint64_t before =
-        bitmaps_[run].word(run, word).fetch_add(bits, std::memory_order_release);
+    const uint64_t before = bitmap(run, word).fetch_add(bits, std::memory_order_release);
     if ((before & bits) != 0) twice(before & bits);
   };
 
@@ -204,7 +208,7 @@ size_t Zone::give_to_run(void* const* blocks, size_t count) {
   }
   set_bits();  // an add, because x86 has no fetch-or; the bits are clear in a correct program
 
-  const Slab::Given outcome = slabs_[run].give(tag, given);
+  const Slab::Given outcome = state(run).give(tag, given);
   if (outcome == Slab::Given::kToExhausted) partial_.insert(tag, run);
   if (outcome == Slab::Given::kRetired) retire_run(run, tag);
   return given;

@@ -413,7 +413,7 @@ TEST_F(Damage, ARunThatNobodyCanFind) {
 }
 
 TEST_F(Damage, AFrontLeftStopped) {
-  front_.claimed = true;
+  front_.claimant = this;
   expect_fault("no front is claimed");
 }
 
