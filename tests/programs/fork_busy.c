@@ -55,7 +55,8 @@ static void change_list(bool longer) {
   pthread_mutex_lock(&lock);
   struct Link* const head = list;
   if (longer && length < 100) {
-    EXPECT((list = malloc(sizeof *list)));
+    list = malloc(sizeof *list);
+    EXPECT(list);
     list->next = head;
     ++length;
   } else if (head) {

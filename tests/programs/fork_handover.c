@@ -83,7 +83,8 @@ static void locked_memory(void) {
 }
 
 int main(int argc, char** argv) {
-  EXPECT((block = malloc(kSize)));
+  block = malloc(kSize);
+  EXPECT(block);
   memset(block, 'a', kSize);
   start_thread(idle, 0);
   const struct Case cases[] = {CASE(no_faults_afterwards),

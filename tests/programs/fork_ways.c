@@ -37,7 +37,8 @@ static void rearrange(void) {
     EXPECT(blocks[index] && is_all(blocks[index], sizes[index], 0));
     memset(blocks[index], blocks[index + 2][0], sizes[index]);
     EXPECT(malloc_usable_size(blocks[index + 1]) >= sizes[index + 1]);
-    EXPECT((blocks[index + 1] = realloc(blocks[index + 1], 2 * sizes[index + 1])));
+    blocks[index + 1] = realloc(blocks[index + 1], 2 * sizes[index + 1]);
+    EXPECT(blocks[index + 1]);
   }
 }
 

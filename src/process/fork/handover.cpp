@@ -60,6 +60,7 @@ Handover::~Handover() {
 void Handover::prepare(std::span<Copy* const> copies) {
   size_t count = 0;
   for (const Copy* copy : copies) count += copy->bytes() / kHugePage;
+  // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): no arena is empty
   void* const table = mmap(nullptr, count * sizeof(Page), PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (table == MAP_FAILED) throw_errno("can't map a table of the arena's pages");
