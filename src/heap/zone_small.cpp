@@ -175,7 +175,7 @@ size_t Zone::give_to_run(void* const* blocks, size_t count) {
   const unsigned tag = tags_[slab];
   if (!is_small(tag)) os::die("free(%p): double free, its slab is not in use", blocks[0]);
   const SizeClass& shape = kClasses[tag];
-  const size_t run = slab - extents_[slab];
+  const size_t run = shape.slabs == 1 ? slab : slab - extents_[slab];
   char* const start = address_of(run);
 
   size_t word = 0;
