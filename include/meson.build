@@ -2,7 +2,8 @@
 anchor_lib = static_library('hugeslab-anchor', '../src/api/anchor.cpp',
   include_directories: public_inc, pic: true, override_options: 'b_lto=false',
   install: not meson.is_subproject())
-anchor_args = ['-Wl,-u,hugeslab_anchor']
+# malloc_trim: or a later library's call would bring in glibc's whole malloc in a static link.
+anchor_args = ['-Wl,-u,hugeslab_anchor', '-Wl,-u,malloc_trim']
 
 hugeslab_shared_dep = declare_dependency(include_directories: public_inc,
   link_whole: anchor_lib, link_with: hugeslab_so, link_args: anchor_args)

@@ -65,6 +65,8 @@ void* allocate(const heap::Request& request) {
 void release(void* block) {
   for (Arena* arena : arenas()) {
     if (arena != &malloc_arena && arena->heap.try_release(block)) return;
+  }
+  for (Arena* arena : arenas()) {
     if (arena->heap.release(block)) return;
   }
   if (!owns(block)) os::die("free(%p): not a block of this heap", block);

@@ -3,20 +3,8 @@
 #include <hugeslab/hugeslab.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "expect.h"
-
-static long faults_so_far(void) {
-  struct rusage usage;
-  EXPECT(getrusage(RUSAGE_THREAD, &usage) == 0);
-  return usage.ru_minflt + usage.ru_majflt;
-}
-
-static __attribute__((noinline)) void touch_stack(void) {
-  volatile char stack[32 * KIB];
-  for (size_t at = 0; at < sizeof stack; at += 512) stack[at] = 1;
-}
 
 static _Atomic(void**) handed_on[64];
 static atomic_long faults;

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define KIB ((size_t)1 << 10)
@@ -44,6 +45,19 @@ static inline void on_threads(size_t count, void* (*work)(void*)) {
     EXPECT(pthread_create(&threads[index], NULL, work, (void*)index) == 0);
   }
   for (size_t index = 0; index < count; ++index) pthread_join(threads[index], NULL);
+}
+
+// Of this thread.
+static inline long faults_so_far(void) {
+  struct rusage usage;
+  EXPECT(getrusage(RUSAGE_THREAD, &usage) == 0);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+// So that deeper calls fault in no stack.
+static __attribute__((noinline, unused)) void touch_stack(void) {
+  volatile char stack[32 * KIB];
+  for (size_t at = 0; at < sizeof stack; at += 512) stack[at] = 1;
 }
 
 // Lets the test look at the process from outside.

@@ -2,7 +2,6 @@
 // Each prints its page faults. Its two getrusage calls mark the span for strace.
 #include <malloc.h>
 #include <stdatomic.h>
-#include <sys/resource.h>
 
 #include "expect.h"
 
@@ -10,17 +9,6 @@ enum { kThreads = 4, kSlots = 1024, kSteps = 40000 };
 
 static _Atomic(char*) slots[kSlots];
 static long faults[kThreads];
-
-static long faults_so_far(void) {
-  struct rusage usage;
-  EXPECT(getrusage(RUSAGE_THREAD, &usage) == 0);
-  return usage.ru_minflt + usage.ru_majflt;
-}
-
-static __attribute__((noinline)) void touch_stack(void) {
-  volatile char stack[32 * KIB];
-  for (size_t at = 0; at < sizeof stack; at += 512) stack[at] = 1;
-}
 
 static void* work(void* index) {
   uint64_t random = (size_t)index;
