@@ -176,7 +176,6 @@ void Arena::keep_from_children(const lease::Instance& instance) {
     }
   }
   if (settings.threaded_fork != config::ThreadedFork::kExact) return;
-  // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): no arena is empty
   void* const view = mmap(nullptr, bytes(), PROT_NONE, MAP_SHARED, instance.file.get(), 0);
   if (view == MAP_FAILED) {
     throw Error("no address space to map arena \"" + settings.name +

@@ -221,11 +221,6 @@ static long faults(void) {
   return usage.ru_minflt + usage.ru_majflt;
 }
 
-__attribute__((noinline)) static void touch_stack(void) {
-  char stack[8192];
-  explicit_bzero(stack, sizeof stack);
-}
-
 // What Redis's cron asks, from its very first round. Any other system call is fatal.
 static void cron(void) {
   struct sock_filter rules[] = {

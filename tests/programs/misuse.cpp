@@ -1,5 +1,4 @@
 // One misuse of the heap per case. Each prints the pointer that the diagnosis should name.
-// NOLINTBEGIN(clang-analyzer-*): the faults are the point
 #include <malloc.h>
 #include <unistd.h>
 
@@ -186,4 +185,3 @@ int main(int argc, char** argv) {
                         {}};
   return run_case(cases, argc, argv);
 }
-// NOLINTEND(clang-analyzer-*)

@@ -23,7 +23,7 @@ char* use_all(void* block) {
 
 void usable_size() {
   for (size_t size = 0; size < 20 * MIB; size += size / 8 + 1) {
-    free_sized(use_all(malloc(size)), size);  // NOLINT(clang-analyzer-optin.portability.*)
+    free_sized(use_all(malloc(size)), size);
     char* const zeroed = static_cast<char*>(calloc(size + 1, 1));
     EXPECT(zeroed[0] == 0 && memcmp(zeroed, zeroed + 1, size) == 0);
     free_sized(use_all(realloc(use_all(zeroed), size / 3 + 1)), size / 3 + 1);

@@ -25,11 +25,11 @@ static void* work(void* index) {
   while (index != NULL && !done) churn(1);
   for (int round = 0; index == NULL && round < 20; ++round) {
     const pid_t child = vfork();
-    if (child == 0) {  // NOLINTBEGIN(clang-analyzer-unix.Vfork): what is forbidden is the test
+    if (child == 0) {
       move_to_cpu(1);
       churn(2);
       _exit(0);
-    }  // NOLINTEND(clang-analyzer-unix.Vfork)
+    }
     int status = -1;
     EXPECT(waitpid(child, &status, 0) == child && status == 0);
     EXPECT(registered_cpu() == 0);
