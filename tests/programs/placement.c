@@ -46,6 +46,12 @@ static int is_intact(const struct Block* block) {
                                   memcmp(block->start, block->start + 1, block->size - 1) == 0);
 }
 
+static long faults_so_far(void) {
+  struct rusage usage;
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
 static void move_to(int cpu) {
   cpu_set_t set;
   CPU_ZERO(&set);
