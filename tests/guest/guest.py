@@ -45,20 +45,21 @@ def base_system():
     return directory
 
 
-def package(workdir):
+def package(workdir, build):
     """$HUGESLAB_DEB names one that is already built."""
     if built := os.environ.get("HUGESLAB_DEB"):
         return built
-    run_script("package", workdir)
+    run_script("package", workdir, build)
     [built] = workdir.glob("hugeslab_*.deb")
     return built
 
 
 class Guest:
-    def __init__(self, workdir, server):
+    def __init__(self, workdir, build):
         with ThreadPoolExecutor() as threads:
-            base, deb = threads.submit(base_system), threads.submit(package, workdir)
+            base, deb = threads.submit(base_system), threads.submit(package, workdir, build)
         base, disk = base.result(), workdir / "disk"
+        server = build / "tests/programs/placement"
         run_script("disk", base / "root.tar", deb.result(), server, disk)
 
         self.console = workdir / "console"
