@@ -14,6 +14,7 @@
 #include "process/bootstrap.hpp"
 #include "process/choice.hpp"
 #include "process/fork.hpp"
+#include "process/fork/undisturbed.hpp"
 #include "process/startup.hpp"
 
 namespace hugeslab::api {
@@ -23,26 +24,6 @@ namespace {
 struct Named {
   process::Arena arena;
   process::Choice choice;
-};
-
-// A cancellation can't unwind through the C API, and a handler that forks would wait for `opening`.
-class Undisturbed {
- public:
-  Undisturbed() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &signals_);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
-  }
-  Undisturbed(const Undisturbed&) = delete;
-  ~Undisturbed() {
-    pthread_setcancelstate(cancel_state_, nullptr);
-    pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
-  }
-
- private:
-  sigset_t signals_ = {};
-  int cancel_state_ = 0;
 };
 
 process::Arena* find_open(std::string_view name) {
@@ -72,7 +53,7 @@ process::Arena* open(const char* name) {
   if (!serves_malloc()) throw Error(kNotServing, ENOTSUP);
 
   // Even to find one: an arena is listed before it is published and its code is faulted in.
-  const Undisturbed undisturbed;
+  const process::Undisturbed undisturbed;
   const std::lock_guard lock(process::opening);
   if (process::Arena* arena = find_open(name)) return arena;
   process::Choice choice = choose(name);

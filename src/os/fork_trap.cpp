@@ -16,9 +16,12 @@
 
 namespace hugeslab::os {
 
-pid_t ForkCall::operator()() const {
-  const auto& [flags, stack, third, fourth, fifth] = arguments;
-  const long pid = syscall(SYS_clone, flags, stack, third, fourth, fifth);
+pid_t ForkCall::operator()(int* pidfd) const {
+  // The pidfd goes where the parent's copy of the thread id would, which fork() does not ask for.
+  const auto& [flags, stack, parent_tid, fourth, fifth] = arguments;
+  const long pid = pidfd == nullptr
+                       ? syscall(SYS_clone, flags, stack, parent_tid, fourth, fifth)
+                       : syscall(SYS_clone, flags | CLONE_PIDFD, stack, pidfd, fourth, fifth);
   return static_cast<pid_t>(pid < 0 ? -errno : pid);
 }
 

@@ -10,8 +10,8 @@ namespace hugeslab::os {
 
 // The call that was caught.
 struct ForkCall {
-  // Makes it. Returns the pid, 0 in the child, or -errno.
-  pid_t operator()() const;
+  // Makes it. Returns the pid, 0 in the child, or -errno. The parent gets a pidfd if it asks.
+  pid_t operator()(int* pidfd = nullptr) const;
 
   long arguments[5];
 };

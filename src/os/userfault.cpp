@@ -4,7 +4,10 @@
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+
+#include <cstring>
 
 #include "os/file.hpp"
 
@@ -14,6 +17,14 @@ namespace {
 uffdio_range range_of(std::span<char> range) {
   return {reinterpret_cast<uintptr_t>(range.data()), range.size()};
 }
+
+// A message of one byte, with room for one descriptor.
+struct Envelope {
+  char byte = 0;
+  iovec data = {&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  msghdr message = {nullptr, 0, &data, 1, control, sizeof control, 0};
+};
 
 }  // namespace
 
@@ -32,6 +43,24 @@ bool Userfault::open() {
 
 void Userfault::close() {
   if (fd_ >= 0) syscall(SYS_close, std::exchange(fd_, -1));
+}
+
+bool Userfault::send(int socket) const {
+  Envelope envelope;
+  cmsghdr* const header = CMSG_FIRSTHDR(&envelope.message);
+  header->cmsg_len = CMSG_LEN(sizeof fd_);
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(header), &fd_, sizeof fd_);
+  return syscall(SYS_sendmsg, socket, &envelope.message, 0) == 1;
+}
+
+void Userfault::receive(int socket) {
+  Envelope envelope;
+  if (syscall(SYS_recvmsg, socket, &envelope.message, MSG_CMSG_CLOEXEC) != 1) return;
+  if (const cmsghdr* header = CMSG_FIRSTHDR(&envelope.message)) {
+    std::memcpy(&fd_, CMSG_DATA(header), sizeof fd_);
+  }
 }
 
 bool Userfault::watch(std::span<char> range) const {

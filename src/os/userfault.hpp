@@ -21,6 +21,11 @@ class Userfault {
   // With its last descriptor, all that it watches is let go.
   void close();
 
+  // Puts a reference in flight on a Unix socket, where it is in no process's table of descriptors.
+  bool send(int socket) const;
+  // Opens the one that is in flight to this socket. A plain read() would drop it.
+  void receive(int socket);
+
   // Fails with EBUSY while another userfaultfd watches the range.
   bool watch(std::span<char> range) const;
   // Lets go of the range and wakes its waiters. Pages still withheld come back by ordinary faults.

@@ -38,6 +38,7 @@ void open_arena(Arena& arena, const Choice& choice) {
   if (count == kMaxArenas) throw Error("a process can open at most 16 arenas", EMFILE);
   arena.open(choice);
   guard_forks();
+  if (arena.is_hugetlb()) lock_all_forks();
   open_arenas[count] = &arena;
   open_count.store(count + 1, std::memory_order_release);
   publish();

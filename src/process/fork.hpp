@@ -4,6 +4,8 @@
 //   (a Copy of each arena is set up)        (it is filled, and put in place in the child)
 #pragma once
 
+#include <sys/types.h>
+
 #include <mutex>
 
 namespace hugeslab::process {
@@ -15,9 +17,14 @@ extern constinit std::mutex opening;
 // Makes fork() safe for every open arena. Called each time one is opened.
 void guard_forks();
 
-// The atfork handlers, for forks that run none.
-void before_fork();
-void after_fork_in_parent();
-void after_fork_in_child();
+// Before an arena on the kernel's huge pages joins the open ones.
+void lock_all_forks();
+
+// Does the work of the atfork handlers around `fork`, which runs none. Async-signal-safe.
+pid_t fork_without_handlers(pid_t (*fork)());
+
+// Before a PTHREAD_PRIO_INHERIT mutex is made here. The kernel can't wait for a withheld page on
+// behalf of one, and glibc aborts on the EFAULT, so its arena is never handed over again.
+void note_priority_mutex(const void* address);
 
 }  // namespace hugeslab::process

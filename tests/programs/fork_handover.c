@@ -1,4 +1,5 @@
 // What the parent of an exact fork goes through while its child copies a large heap.
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -74,6 +75,40 @@ static void failed_clone(void) {
   expect_no_faults();
 }
 
+// Its execve reads the arguments from the heap.
+static void* spawn_on(void* unused) {
+  char** const arguments = calloc(2, sizeof *arguments);
+  arguments[0] = strdup("true");
+  for (;;) {
+    pid_t pid = 0;
+    EXPECT(posix_spawn(&pid, "/bin/true", NULL, NULL, arguments, arguments + 1) == 0);
+    EXPECT(outcome_of(pid) == 0);
+  }
+  return unused;
+}
+
+// A spawned process that hangs would outlive this one.
+static void end_group(int number) {
+  (void)number;
+  kill(0, SIGKILL);
+}
+
+// Processes that are spawned during the fork inherit its descriptors.
+static void killed_child_beside_spawns(void) {
+  EXPECT(setpgid(0, 0) == 0);
+  signal(SIGALRM, end_group);
+  start_thread(spawn_on, 0);
+  start_thread(spawn_on, 0);
+  for (int round = 0; round < 300; ++round) {
+    alarm(10);
+    const pid_t child = fork();
+    if (child == 0) idle(NULL);
+    EXPECT(child > 0 && kill(child, SIGKILL) == 0 && outcome_of(child) == -SIGKILL);
+    usleep(300);
+  }
+  EXPECT(is_all(block, kSize, 'a'));
+}
+
 static void locked_memory(void) {
   EXPECT(mlockall(MCL_CURRENT | MCL_FUTURE) == 0);
   no_faults_afterwards();
@@ -91,6 +126,7 @@ int main(int argc, char** argv) {
                                CASE(forks_in_a_row),
                                CASE(killed_child),
                                CASE(stopped_child),
+                               CASE(killed_child_beside_spawns),
                                CASE(failed_clone),
                                CASE(locked_memory),
                                {0}};

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <pty.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 
@@ -240,6 +241,61 @@ static void on_a_stack_from_malloc(void) {
   pthread_join(thread, NULL);
 }
 
+static void make_priority_mutex(pthread_mutex_t* mutex) {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setprotocol(&attributes, PTHREAD_PRIO_INHERIT);
+  EXPECT(pthread_mutex_init(mutex, &attributes) == 0);
+  EXPECT(pthread_mutex_lock(mutex) == 0 && pthread_mutex_unlock(mutex) == 0);
+}
+
+static void fork_as_expected(void) { getenv("REFUSED") ? refused() : plain(); }
+
+// Neither one outside the heap nor an ordinary one inside it is in the way.
+static void priority_mutex(void) {
+  static pthread_mutex_t outside;
+  make_priority_mutex(&outside);
+  EXPECT(pthread_mutex_init(malloc(sizeof outside), NULL) == 0);
+  fork_and_wait();
+  make_priority_mutex(malloc(sizeof outside));
+  fork_as_expected();
+}
+
+static void unreadable_block(void) {
+  EXPECT(mprotect(aligned_alloc(2 * MIB, 2 * MIB), 2 * MIB, PROT_NONE) == 0);
+  fork_as_expected();
+}
+
+static void* fork_on_thread(void* unused) {
+  fork_and_wait();
+  return unused;
+}
+
+static void fork_bare(int number) {
+  (void)number;
+  const pid_t child = _Fork();
+  if (child == 0) _exit(!is_all(blocks[0], sizes[0], 'a'));
+  EXPECT(getenv("REFUSED") ? child == -1 && errno == EAGAIN : outcome_of(child) == 0);
+}
+
+// Runs under glibc's lock on the list of streams, which the other thread's fork() waits for.
+static ssize_t interrupt_flush(void* thread, const char* data, size_t size) {
+  (void)data;
+  EXPECT(pthread_create(thread, NULL, fork_on_thread, NULL) == 0);
+  usleep(300000);
+  raise(SIGUSR1);
+  return (ssize_t)size;
+}
+
+static void signal_during_another_fork(void) {
+  pthread_t thread;
+  signal(SIGUSR1, fork_bare);
+  FILE* const stream = fopencookie(&thread, "w", (cookie_io_functions_t){.write = interrupt_flush});
+  EXPECT(stream && fputc('x', stream) == 'x' && fflush(NULL) == 0);
+  EXPECT(pthread_join(thread, NULL) == 0);
+  without_handlers();
+}
+
 // Parent and child both stay, to be looked at. The child gives its pid.
 static void stay(void) {
   const pid_t child = fork();
@@ -282,6 +338,9 @@ int main(int argc, char** argv) {
                                CASE(after_joining),
                                CASE(refused),
                                CASE(on_a_stack_from_malloc),
+                               CASE(priority_mutex),
+                               CASE(unreadable_block),
+                               CASE(signal_during_another_fork),
                                CASE(stay),
                                {0}};
   return run_case(cases, argc, argv);

@@ -138,6 +138,7 @@ def test_an_inexact_copy_is_seen_to_tear_but_can_allocate(build, arena):
         "no_faults_afterwards",
         "forks_in_a_row",
         "killed_child",
+        "killed_child_beside_spawns",
         "stopped_child",
         "failed_clone",
         "locked_memory",
@@ -189,6 +190,35 @@ def test_only_an_exact_fork_beside_threads_needs_privilege(forking, ways, nobody
 
 def test_a_thread_that_lives_in_the_heap_is_refused(forking, ways):
     assert "stack from malloc" in ways("on_a_stack_from_malloc", forking("alone"))
+
+
+def test_a_priority_mutex_in_the_heap_rules_out_an_exact_fork(forking, ways):
+    message = ways("priority_mutex", forking("exact") | {"REFUSED": "1"})
+    assert "PTHREAD_PRIO_INHERIT" in message and 'threaded_fork = "copy"' in message
+
+
+@pytest.mark.parametrize("method", ["alone", "copy"])
+def test_a_parent_copies_a_priority_mutex_but_no_unreadable_block(forking, ways, method):
+    env = forking(method)
+    assert ways("priority_mutex", env) == ""
+    assert "mprotect" in ways("unreadable_block", env | {"REFUSED": "1"})
+
+
+def test_a_child_copies_an_unreadable_block(forking, ways):
+    assert ways("unreadable_block", forking("exact")) == ""
+
+
+def test_a_signal_handler_does_not_wait_for_a_fork_that_waits_for_it(forking, ways):
+    way = "signal_during_another_fork"
+    assert "_Fork refused" in ways(way, forking("exact") | {"REFUSED": "1"})
+    assert ways(way, forking("exact", backing="thp")) == ""
+
+
+def test_an_exact_fork_without_a_watchdog_is_refused(forking, ways):
+    def forbid_timers():
+        resource.setrlimit(resource.RLIMIT_SIGPENDING, (0, 0))
+
+    assert "RLIMIT_SIGPENDING" in ways("refused", forking("exact"), preexec_fn=forbid_timers)
 
 
 def test_a_copy_that_does_not_fit_is_refused(forking, ways):

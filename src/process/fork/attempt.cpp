@@ -5,9 +5,17 @@
 #include <sysexits.h>
 
 #include "os/log.hpp"
+#include "process/fork.hpp"
+#include "process/fork/undisturbed.hpp"
 
 namespace hugeslab::process {
 namespace {
+
+std::atomic<bool> has_priority_mutex[kMaxArenas];  // in the order of arenas()
+
+size_t index_of(const Arena& arena) {
+  return std::ranges::find(arenas(), &arena) - arenas().begin();
+}
 
 // glibc knows only whether there ever was a second thread. A "no" stays true until the clone,
 // since only this thread could start one.
@@ -40,6 +48,17 @@ bool is_in_hugetlb_arena(const void* address) {
   });
 }
 
+// A fork that has already looked holds the lock until the pages are withheld. The mutex's first
+// write then waits for its page, and no later fork takes that away again.
+void note_priority_mutex(const void* address) {
+  if (!is_in_hugetlb_arena(address)) return;
+  std::atomic<bool>& noted = has_priority_mutex[index_of(*arena_of(address))];
+  if (noted) return;
+  const Undisturbed undisturbed;
+  const std::lock_guard lock(opening);
+  noted = true;
+}
+
 void Attempt::prepare() {
   // The kernel writes the child's thread id and rseq fields there before the child's first step.
   if (is_in_hugetlb_arena(&errno)) {
@@ -62,6 +81,14 @@ Method Attempt::choose_method(const Arena& arena) {
   const config::Arena& settings = arena.choice->settings;
   if (!threaded_) return Method::kAlone;
   if (settings.threaded_fork == config::ThreadedFork::kCopy) return Method::kBesideThreads;
+  if (has_priority_mutex[index_of(arena)]) {
+    if (other_threads_end()) return Method::kAlone;
+    throw Error("this process has threads and has made a PTHREAD_PRIO_INHERIT mutex in arena \"" +
+                settings.name +
+                "\", which can't be locked during an exact copy. Keep such mutexes in static or "
+                "mmap memory, or set threaded_fork = \"copy\" if the child only calls exec or the "
+                "threads are idle.");
+  }
   if (handover_.open()) return Method::kHandover;
 
   const int code = errno;

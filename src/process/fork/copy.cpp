@@ -11,9 +11,23 @@
 #include "os/memory.hpp"
 
 namespace hugeslab::process {
+namespace {
+
+// EINVAL is also the answer of a kernel that lacks this advice, but that one gives it for no bytes.
+bool is_unreadable(std::span<char> range) {
+  return madvise(range.data(), range.size(), MADV_POPULATE_READ) != 0 && errno == EINVAL &&
+         madvise(range.data(), 0, MADV_POPULATE_READ) == 0;
+}
+
+}  // namespace
 
 Copy::Copy(Arena& arena, Method method) : arena(arena), method(method), view(arena.view()) {
   for (const heap::NodeMemory& part : arena.parts()) {
+    if (method != Method::kHandover && is_unreadable(part.arena)) {
+      throw Error("part of arena \"" + arena.choice->settings.name +
+                  "\" was made unreadable with mprotect, so it can't be copied. Make it readable "
+                  "before the fork, or take such memory from mmap.");
+    }
     const auto* free_map = arena.heap.nodes()[part_count_]->arena.free_slabs().words().data();
     const size_t free_map_offset = reinterpret_cast<const char*>(free_map) - part.arena.data();
     parts_[part_count_++] = {part.arena, bytes_, free_map_offset};

@@ -5,7 +5,9 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sysexits.h>
 
 #include <csignal>
 
@@ -31,14 +33,16 @@ class Watchdog {
     event.sigev_notify = SIGEV_SIGNAL;
     event.sigev_signo = SIGKILL;
     syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer_);
-    feed();
   }
   Watchdog(const Watchdog&) = delete;
-  ~Watchdog() { syscall(SYS_timer_delete, timer_); }
+  ~Watchdog() {
+    if (timer_ >= 0) syscall(SYS_timer_delete, timer_);
+  }
 
-  void feed() const {
-    const itimerspec once = {.it_interval = {}, .it_value = kPatience};
-    syscall(SYS_timer_settime, timer_, 0, &once, nullptr);
+  // Sets it going, or with no time, stops it. False if there is no timer.
+  bool feed(timespec time = kPatience) const {
+    const itimerspec once = {.it_interval = {}, .it_value = time};
+    return timer_ >= 0 && syscall(SYS_timer_settime, timer_, 0, &once, nullptr) == 0;
   }
 
  private:
@@ -49,11 +53,33 @@ void close_end(int& end) {
   if (end >= 0) syscall(SYS_close, std::exchange(end, -1));
 }
 
+// Waits until one of them can be read or has hung up, and returns the first such. -1 if none does.
+template <class... Fds>
+int first_ready(timespec* time_left, Fds... fds) {
+  pollfd polled[] = {{.fd = fds, .events = POLLIN, .revents = 0}...};
+  TEMP_FAILURE_RETRY(syscall(SYS_ppoll, polled, sizeof...(fds), time_left, nullptr, 0));
+  for (const pollfd& each : polled) {
+    if (each.revents != 0) return each.fd;
+  }
+  return -1;
+}
+
+void skip_byte(int socket) {
+  char byte = 0;
+  syscall(SYS_read, socket, &byte, 1);
+}
+
 }  // namespace
 
 Handover::~Handover() {
   for (int& end : pipe_) close_end(end);
+  for (int& end : sockets_) close_end(end);
+  close_end(pidfd_);
   if (!pages_.empty()) munmap(pages_.data(), pages_.size_bytes());
+}
+
+bool Handover::open() {
+  return faults_ || ((pipe_[0] >= 0 || pipe2(pipe_, O_CLOEXEC) == 0) && faults_.open());
 }
 
 // All that can fail for want of resources is done here, while fork() can still say so.
@@ -65,23 +91,31 @@ void Handover::prepare(std::span<Copy* const> copies) {
                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (table == MAP_FAILED) throw_errno("can't map a table of the arena's pages");
   pages_ = {static_cast<Page*>(table), count};
-  if (pipe2(pipe_, O_CLOEXEC) != 0) throw_errno("can't make a pipe to the child");
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sockets_) != 0 ||
+      !faults_.send(sockets_[1])) {
+    throw_errno("can't make a socket to the child (raise ulimit -n)");
+  }
+  if (const Watchdog trial; !trial.feed({})) {
+    throw_errno(
+        "can't make the timer that keeps a stopped child from stalling this process (raise "
+        "RLIMIT_SIGPENDING, and allow timer_create)");
+  }
   copies_ = copies;
 }
 
 pid_t Handover::fork(const os::ForkCall& call) {
   if (copies_.empty()) return call();
   const bool withheld = withhold();
-  const pid_t pid = withheld ? call() : -errno;
+  const pid_t pid = withheld ? call(&pidfd_) : -errno;
   if (pid == 0) {
     copy_all();
     return 0;
   }
   if (pid > 0) {
-    faults_.close();  // the child's descriptor must be the last, so that its death lets go
-    await_watchdog(pid);
+    see_off(pid);
     return pid;
   }
+  pidfd_ = -1;  // a clone that fails may have written a number that it never opened
   let_go();
   for_each_part([](const Copy&, const Copy::Part& part) {
     os::populate(part.range.data(), part.range.size());
@@ -121,23 +155,47 @@ void Handover::let_go() {
   faults_.close();
 }
 
-// The caller may stop the child as soon as fork() returns, so its watchdog must be set by then.
-// The pid is still the child's: had it died, the pipe would have been closed.
-void Handover::await_watchdog(pid_t child) {
+// Leaves the pages to the child once that is safe, and otherwise takes them back. Nothing here may
+// touch the heap before then: while the spare exists, the child's death does not free this thread.
+void Handover::see_off(pid_t child) {
+  faults_.close();
   close_end(pipe_[1]);
-  pollfd word = {.fd = pipe_[0], .events = POLLIN, .revents = 0};
+  // The caller may stop the child as soon as fork() returns, so its watchdog must be set by then.
   timespec left = kPatience;
-  if (TEMP_FAILURE_RETRY(syscall(SYS_ppoll, &word, 1, &left, nullptr, 0)) != 0) return;
-  syscall(SYS_kill, child, SIGKILL);
+  const int ready = first_ready(&left, pidfd_, sockets_[1]);
+  if (ready == sockets_[1]) {
+    skip_byte(sockets_[1]);
+    if (await_sole_holder()) return skip_byte(sockets_[0]);  // which drops the spare
+  }
+  // The child is through, or dead, or is killed before it can use a torn copy.
+  if (ready < 0) syscall(SYS_pidfd_send_signal, pidfd_, SIGKILL, nullptr, 0);
+  faults_.receive(sockets_[0]);
+  let_go();
+  if (ready >= 0) return;
   os::log(
       "killed child %d, which did not run for %ld s after the fork while this process was "
       "waiting for it to copy the heap.",
       child, kPatience.tv_sec);
 }
 
+// After fork() returns, only the child's death can free the parent of a child that fails, so its
+// descriptor must be the last. But a process that another thread spawned meanwhile has one too, and
+// shares our memory: if its execve waits for a page and the child dies, it waits for itself.
+//
+// The pipe hangs up once all such processes have called exec or exited. False if the child is
+// through or dead before that, and its watchdog sees to it that it will be one or the other.
+bool Handover::await_sole_holder() {
+  return first_ready(nullptr, pipe_[0], sockets_[1], pidfd_) == pipe_[0];
+}
+
 void Handover::copy_all() {
   const Watchdog watchdog;
-  syscall(SYS_write, pipe_[1], "", 1);
+  if (!watchdog.feed()) {  // another process has taken the timer that prepare() found
+    os::log("the child of a fork has no heap: timer_create failed. Raise RLIMIT_SIGPENDING.");
+    syscall(SYS_exit_group, EX_OSERR);
+  }
+  syscall(SYS_write, sockets_[0], "", 1);
+  close_end(pipe_[1]);
   list_pages();
   for (Page& page : pages_) {
     // The parent's threads come first. Each page is wanted once at most, so this ends.
@@ -149,6 +207,7 @@ void Handover::copy_all() {
     watchdog.feed();
   }
   let_go();
+  syscall(SYS_write, sockets_[0], "", 1);
 }
 
 // Reads the free maps before any page goes back: after that they are the parent's again.

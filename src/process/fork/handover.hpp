@@ -24,7 +24,7 @@ class Handover {
   ~Handover();
 
   // False, with errno set, if this process may not use userfaultfd.
-  bool open() { return faults_ || faults_.open(); }
+  bool open();
 
   // Takes on these copies. Throws Error.
   void prepare(std::span<Copy* const> copies);
@@ -51,7 +51,8 @@ class Handover {
 
   bool withhold();
   void let_go();
-  void await_watchdog(pid_t child);
+  void see_off(pid_t child);
+  bool await_sole_holder();
 
   // In the child.
   void copy_all();
@@ -62,8 +63,14 @@ class Handover {
   std::span<Copy* const> copies_;
   os::Userfault faults_;
   size_t watched_parts_ = 0;
-  int pipe_[2] = {-1, -1};  // the child says on it that its watchdog is set
-  std::span<Page> pages_;   // in the order of for_each_part
+  // Only ever closed. Its write end is open for longer than `faults_` at both ends of their lives,
+  // so a process that inherits the one inherits the other.
+  int pipe_[2] = {-1, -1};
+  // A spare reference to `faults_` is in flight to [0]. The child sends a byte to [1] when its
+  // watchdog is set, and another when it is through.
+  int sockets_[2] = {-1, -1};
+  int pidfd_ = -1;
+  std::span<Page> pages_;  // in the order of for_each_part
 };
 
 }  // namespace hugeslab::process

@@ -1,6 +1,7 @@
 // Wrappers of libc's functions, for the shared libraries only: in a static link they would take the
 // place of the functions that they wrap.
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -31,12 +32,16 @@ using Handler = void();
 constinit Next<int(Handler*, Handler*, Handler*, void*)> next_register_atfork("__register_atfork");
 constinit Next<pid_t()> next_fork("_Fork");
 constinit Next<int(int, int)> next_daemon("daemon");
+constinit Next<int(pthread_mutex_t*, const pthread_mutexattr_t*)> next_mutex_init(
+    "pthread_mutex_init");
 constinit Next<void(int)> next_exit("_exit");
 
-// These two are called from signal handlers, where dlsym() can't be.
+// Two are called from signal handlers, where dlsym() can't be. The third is called under all sorts
+// of locks, which must not come before the loader's.
 [[gnu::constructor]] void look_up_early() {
   next_fork.get();
   next_exit.get();
+  next_mutex_init.get();
 }
 
 }  // namespace
@@ -52,16 +57,13 @@ int __register_atfork(Handler* prepare, Handler* parent, Handler* child, void* o
 }
 
 // Runs no handlers, but its child may read the heap.
-pid_t _Fork() noexcept {
-  auto* const fork = next_fork.get();
-  process::before_fork();
-  const pid_t pid = fork();
-  if (pid == 0) {
-    process::after_fork_in_child();
-  } else {
-    process::after_fork_in_parent();
-  }
-  return pid;
+pid_t _Fork() noexcept { return process::fork_without_handlers(next_fork.get()); }
+
+int pthread_mutex_init(pthread_mutex_t* mutex, const pthread_mutexattr_t* attributes) noexcept {
+  int protocol = PTHREAD_PRIO_NONE;
+  if (attributes != nullptr) pthread_mutexattr_getprotocol(attributes, &protocol);
+  if (protocol == PTHREAD_PRIO_INHERIT) process::note_priority_mutex(mutex);
+  return next_mutex_init.get()(mutex, attributes);
 }
 
 // Its parent leaves through libc's internal _exit().
