@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <tuple>
 
 #include "os/file.hpp"
 #include "process/arenas.hpp"
@@ -129,7 +130,8 @@ void leave_marker() {
   char name[64];
   std::snprintf(name, sizeof name, "%s%zx", report::kMarker, reinterpret_cast<uintptr_t>(&block));
   const os::Fd file(memfd_create(name, MFD_CLOEXEC));
-  if (file) mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, file.get(), 0);
+  // Without it the heap works all the same.
+  if (file) std::ignore = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, file.get(), 0);
 }
 
 }  // namespace
