@@ -14,9 +14,12 @@ namespace hugeslab::heap {
 namespace {
 
 // Scattered blocks cost two atomics and a cache miss each, so few go to the slabs in one call.
-constexpr size_t kSlabFlush = 8;
+constexpr size_t kSlabFlush = 4;
+// Blocks of one slab share those costs.
+constexpr size_t kDenseFlush = 32;
 
-// Larger blocks of another node go home at once.
+// Blocks of another node go home this many at a time, but larger ones at once.
+constexpr size_t kOutboxFlush = 8;
 constexpr size_t kMaxOutboxBlock = 4 * KiB;
 
 // With fewer SuperSlabs than this for each core, homes would leave none whole for large blocks.
@@ -179,6 +182,12 @@ void Heap::flush_and_push(Front& front, unsigned tag, void* block) {
   const size_t staying = count / 2;
   const size_t going = count - staying;
   node.give_blocks(blocks, going);
+  const auto beside = [&](void* other) {
+    return (reinterpret_cast<uintptr_t>(other) ^ reinterpret_cast<uintptr_t>(block)) < kSlabSize;
+  };
+  if (count == std::size(blocks) && std::ranges::all_of(blocks, beside)) {
+    flush(front, tag, std::min<size_t>(kDenseFlush, node.pools[tag].batch()));
+  }
   node.zone_with(block).prefetch(tag, {blocks + going, staying});  // while they are still ours
   if (!fronts_.push_batch(front, tag, blocks + going, staying))
     node.give_blocks(blocks + going, staying);
@@ -186,7 +195,7 @@ void Heap::flush_and_push(Front& front, unsigned tag, void* block) {
 
 void Heap::send_home(Front& front, void* block) {
   if (fronts_.push_batch(front, kOutbox, &block, 1)) return;
-  flush(front, kOutbox, kSlabFlush);
+  flush(front, kOutbox, kOutboxFlush);
   give_to_slabs(&block, 1);
 }
 
