@@ -14,6 +14,10 @@ from driver.results import EMPTY, Results, Sample
 
 REPEATS = {"throughput": 5, "tail": 5, "programs": 3, "memory": 1, "scaling": 3}
 
+# Runs in each repeat, for the loads that start quickest. Their contenders lie closest together, so
+# the lowest of a dozen noisy medians would be mostly luck.
+QUICK_RUNS = 3
+
 
 def loads_of(section: str, loads: list[Load]) -> list[Load]:
     if section == "memory":
@@ -47,7 +51,9 @@ class Runner:
             for repeat in range(repeats):
                 say(f"{section}: repeat {repeat + 1} of {repeats}")
                 for load in loads:
-                    self._run_once_each(section, load)
+                    quick = section == "throughput" and not (load.growing or load.threaded)
+                    for _ in range(QUICK_RUNS if quick else 1):
+                        self._run_once_each(section, load)
 
     def _run_once_each(self, section: str, load: Load) -> None:
         """The contenders run back to back, in a new order each time, so that drift hits all."""
