@@ -4,7 +4,7 @@ clang = find_program('clang++-19', 'clang++', required: false)
 if clang.found()
   config_fuzz = custom_target('config_fuzz',
     input: ['config_fuzz.cpp', config_sources, '../../src/os/file.cpp'],
-    output: 'config_fuzz',
+    output: 'config_fuzz', build_by_default: true,
     command: [clang, '-std=gnu++20', '-gline-tables-only', '-fsanitize=fuzzer,address,undefined',
               '-fno-sanitize-recover=all', '-I', meson.project_source_root() / 'src',
               '@INPUT@', '-lfmt', '-o', '@OUTPUT@'])
@@ -14,17 +14,16 @@ if clang.found()
            config_fuzz.full_path(), meson.current_source_dir() / 'seeds'],
     depends: config_fuzz,
     workdir: meson.current_build_dir(), suite: 'fuzz')
-endif
 
-if clang.found()
   protocol_fuzz = custom_target('protocol_fuzz',
     input: ['protocol_fuzz.cpp', '../../src/lease/protocol.cpp'],
-    output: 'protocol_fuzz',
+    output: 'protocol_fuzz', build_by_default: true,
     command: [clang, '-std=gnu++20', '-gline-tables-only', '-fsanitize=fuzzer,address,undefined',
               '-fno-sanitize-recover=all', '-I', meson.project_source_root() / 'src',
               '@INPUT@', '-o', '@OUTPUT@'])
   test('protocol_fuzz', find_program('sh'),
     args: ['-c', 'mkdir -p messages && exec "$0" -seed=1 -max_total_time=3 messages "$1"',
            protocol_fuzz.full_path(), meson.current_source_dir() / 'protocol_seeds'],
+    depends: protocol_fuzz,
     workdir: meson.current_build_dir(), suite: 'fuzz')
 endif

@@ -48,7 +48,7 @@ def test_static_link_leaves_out_glibcs_malloc(build, tmp_path):
     program, link_map = tmp_path / "static", tmp_path / "map"
     archive = build.library.with_suffix(".a")
     link = ["-static", archive, "-lstdc++", "-lm", f"-Wl,-Map={link_map}"]
-    run("cc", "-fno-builtin", "-o", program, PROGRAMS / "glibc_names.c", *link)
+    run("cc", "-D_GNU_SOURCE", "-fno-builtin", "-o", program, PROGRAMS / "glibc_names.c", *link)
     members = set(re.findall(r"libc\.a\((.*?)\)", link_map.read_text()))
     assert "fprintf.o" in members and "malloc.o" not in members
     run(program, "statistics")
