@@ -23,7 +23,6 @@ static void check_and_free(uint64_t* block, uint64_t stamp) {
 }
 
 static void interrupt(int signal) {
-  // NOLINTNEXTLINE(bugprone-signal-handler): this heap has no lock to deadlock on
   check_and_free(stamped(3, signal), signal);
   interruptions = 1;
 }
