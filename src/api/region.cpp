@@ -56,7 +56,7 @@ class Region : public hugeslab_region {
  private:
   // The stack is a list of these, so that it never has to be copied.
   struct Segment {
-    static constexpr size_t kBlocks = 14;
+    static constexpr size_t kBlocks = 16;
     Segment* below;
     struct {
       void* block;
@@ -119,14 +119,14 @@ hugeslab_region* hugeslab_region_create(hugeslab_arena* arena) noexcept {
   return room != nullptr ? new (room) Region(*api::arena_at(arena)) : nullptr;
 }
 
-void hugeslab_region_destroy(hugeslab_region* region) noexcept {
+[[gnu::flatten]] void hugeslab_region_destroy(hugeslab_region* region) noexcept {
   if (region == nullptr) return;
   static_cast<Region*>(region)->reset();
   api::release(region);
 }
 
-void* hugeslab_region_alloc_extern(hugeslab_region* region, size_t alignment,
-                                   size_t size) noexcept {
+[[gnu::flatten]] void* hugeslab_region_alloc_extern(hugeslab_region* region, size_t alignment,
+                                                    size_t size) noexcept {
   if (!std::has_single_bit(alignment)) return fail(EINVAL, nullptr);
   return static_cast<Region*>(region)->allocate(std::max<size_t>(size, 1), alignment);
 }
