@@ -47,15 +47,21 @@ bool Fronts::move(Front& front, unsigned stack, uint32_t top, uint32_t new_top, 
                       "jne %l[missed]\n"
                       "cmp %[old_top], %c[top](%[front], %[stack], 8)\n"
                       "jne %l[missed]\n"
-                      "5: mov -8(%[from], %[count], 8), %[scratch]\n"
+                      "test $1, %[count]\n"  // the odd pointer, then pairs
+                      "jz 5f\n"
+                      "mov -8(%[from], %[count], 8), %[scratch]\n"
                       "mov %[scratch], -8(%[to], %[count], 8)\n"
                       "dec %[count]\n"
+                      "jz 6f\n"
+                      "5: movups -16(%[from], %[count], 8), %%xmm0\n"
+                      "movups %%xmm0, -16(%[to], %[count], 8)\n"
+                      "sub $2, %[count]\n"
                       "jnz 5b\n"
-                      "mov %[new_top], %c[top](%[front], %[stack], 8)\n" HUGESLAB_RSEQ_END
+                      "6: mov %[new_top], %c[top](%[front], %[stack], 8)\n" HUGESLAB_RSEQ_END
                       : [front] "+&r"(current), [scratch] "=&r"(scratch), [count] "+&r"(count)
                       : HUGESLAB_FRONT_INPUTS, [expected] "r"(&front), [stack] "r"(size_t{stack}),
                         [old_top] "r"(top), [new_top] "r"(new_top), [from] "r"(from), [to] "r"(to)
-                      : "cc", "memory"
+                      : "cc", "memory", "xmm0"
                       : missed);
     return true;
   }

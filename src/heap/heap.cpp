@@ -294,8 +294,8 @@ size_t Heap::release_batch(void* const* blocks, size_t count) {
     const unsigned tag = tag_of(blocks[done]);
     const size_t room = front.room(tag);
     const size_t end = std::min(count, done + room - std::min(room, front.count(tag)));
-    size_t alike = done;
-    while (alike < end && tag_of(blocks[alike]) == tag) ++alike;
+    const auto differs = [&](void* block) { return tag_of(block) != tag; };
+    const size_t alike = std::find_if(blocks + done, blocks + end, differs) - blocks;
 
     if (alike > done && fronts_.push_batch(front, tag, blocks + done, alike - done)) {
       done = alike;
