@@ -29,7 +29,6 @@ class Growth {
   // Unmaps the wholly free SuperSlabs within these slabs. Returns their bytes.
   size_t shrink(size_t first, size_t count);
 
-  void set_populate(bool populate) { policy_.populate = populate; }
   const Relaxed<size_t>& bytes() const { return bytes_; }
   // How far into the zone it has ever grown: what a fixed arena would have needed for it.
   const Relaxed<size_t>& reach() const { return reach_; }
