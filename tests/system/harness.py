@@ -78,6 +78,7 @@ class KernelPool:
 
     def __init__(self):
         self._original = self._expected = self.persistent
+        self._foreign_surplus = self.surplus
 
     def _read(self, name):
         return int((self.DIR / name).read_text())
@@ -99,9 +100,12 @@ class KernelPool:
             pytest.skip(f"needs {pages} huge pages, which the kernel did not grant")
 
     def restore(self):
-        left = self.persistent
-        self._resize(self._original)
-        assert left == self._expected, "the test left the kernel's pool changed"
+        try:
+            # An orphan may still be exiting, and meanwhile the two counters can't be read as one.
+            wait_until(lambda: self.surplus <= self._foreign_surplus, "surplus pages have left")
+            assert self.persistent == self._expected, "the test left the kernel's pool changed"
+        finally:
+            self._resize(self._original)
 
 
 class Daemon:
