@@ -257,14 +257,15 @@ size_t Heap::usable_size(const void* block) const {
 }
 
 bool Heap::resize(void* block, size_t size) {
-  Zone& zone = node_of(block)->zone_with(block);
+  Node& node = *node_of(block);
+  const Zone& zone = node.zone_with(block);
   const size_t usable = zone.usable_size(block);
   if (zone.tag_of(block) != kLargeTag) {
     return size <= usable && kClasses[class_of(size)].size > usable / 2;
   }
   // Some slack stays: it is the headroom of a block that keeps growing.
   if (size <= usable && size > usable / 2) return true;
-  return size > kMaxSmall / 2 && zone.resize_large(block, slabs_for(size));
+  return size > kMaxSmall / 2 && node.resize_large(block, slabs_for(size));
 }
 
 size_t Heap::allocate_batch(size_t size, void** out, size_t count) {

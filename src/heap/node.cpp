@@ -1,5 +1,6 @@
 #include "heap/node.hpp"
 
+#include <cstring>
 #include <new>
 #include <string>
 
@@ -11,6 +12,9 @@ namespace {
 constexpr size_t kMaxFrontBudget = 32 * MiB;
 constexpr size_t kMaxBatchBytes = 64 * KiB;
 constexpr size_t kOutboxSlots = 32;
+
+// The cached large blocks of one length take at most this share of the node's free memory.
+constexpr size_t kLargeCacheShare = 32;
 
 // A grown block of this size goes back to the kernel when it is freed.
 constexpr size_t kVeryLarge = 64 * MiB;
@@ -102,6 +106,10 @@ size_t Node::take_blocks(unsigned tag, void** out, size_t wanted, Front* front) 
 }
 
 void* Node::take_large(size_t slabs, size_t alignment, bool zeroed) {
+  if (void* cached = alignment <= kSlabSize ? large_cache.take(slabs) : nullptr) {
+    zone_with(cached).open_large(cached);
+    return zeroed ? std::memset(cached, 0, slabs * kSlabSize) : cached;
+  }
   void* const block = arena.take_large(slabs, alignment, zeroed);
   if (block != nullptr || growth.bytes() == 0) return block;
   return growth.zone.take_large(slabs, alignment, zeroed);
@@ -117,13 +125,28 @@ size_t Node::give_blocks(void* const* blocks, size_t count) {
 
 void Node::give_large(void* block) {
   Zone& zone = zone_with(block);
-  const size_t bytes = zone.usable_size(block);
+  const size_t slabs = zone.close_large(block);
+  const size_t all = bytes() / kSlabSize;
+  const size_t spare = all - std::min<size_t>(all, usage.slabs.now);
+  if (large_cache.put(block, slabs, spare / kLargeCacheShare / slabs)) return;
+
   zone.give_large(block);
-  if (&zone == &growth.zone && bytes >= kVeryLarge) {
+  if (&zone == &growth.zone && slabs * kSlabSize >= kVeryLarge) {
     const int saved_errno = errno;
-    growth.shrink(zone.slab_of(block), bytes / kSlabSize);
+    growth.shrink(zone.slab_of(block), slabs);
     errno = saved_errno;
   }
+}
+
+bool Node::resize_large(void* block, size_t slabs) {
+  Zone& zone = zone_with(block);
+  const auto start = reinterpret_cast<uintptr_t>(block);
+  return zone.resize_large(block, slabs) ||
+         (evict_large(start, start + slabs * kSlabSize) && zone.resize_large(block, slabs));
+}
+
+bool Node::evict_large(uintptr_t from, uintptr_t to) {
+  return large_cache.evict(from, to, [&](void* block) { zone_with(block).give_large(block); });
 }
 
 void Node::empty_pools() {
@@ -146,8 +169,7 @@ void Node::advertise_free_slabs() {
 }
 
 size_t Node::front_budget() const {
-  const size_t bytes = arena.slab_count() * kSlabSize + growth.bytes();
-  return std::min(bytes / 8 / std::max<size_t>(front_count, 1), kMaxFrontBudget);
+  return std::min(bytes() / 8 / std::max<size_t>(front_count, 1), kMaxFrontBudget);
 }
 
 }  // namespace hugeslab::heap

@@ -4,6 +4,7 @@
 
 #include "heap/front.hpp"
 #include "heap/growth.hpp"
+#include "heap/large_cache.hpp"
 #include "heap/pool.hpp"
 
 namespace hugeslab::heap {
@@ -39,10 +40,17 @@ class Node {
   size_t give_blocks(void* const* blocks, size_t count);
   void give_large(void* block);
 
+  // In place, or not at all.
+  bool resize_large(void* block, size_t slabs);
+
+  // Frees the slabs of the cached large blocks that start in this range. False if there is none.
+  bool evict_large(uintptr_t from = 1, uintptr_t to = UINTPTR_MAX);
   // Returns the pools' blocks to their slabs.
   void empty_pools();
   void share_current_runs(Front& front);
   void advertise_free_slabs();
+
+  size_t bytes() const { return arena.slab_count() * kSlabSize + growth.bytes(); }
 
   // Together the fronts cache at most an eighth of the node's memory.
   size_t front_budget() const;
@@ -56,6 +64,7 @@ class Node {
   Zone arena;
   Growth growth;
   Pool pools[kLastClass + 1];
+  LargeCache large_cache;
   Usage usage;
   Relaxed<unsigned> spills_before_reclaim;
   Relaxed<size_t> spills;  // blocks that went to threads of other nodes

@@ -75,7 +75,19 @@ constexpr unsigned tag_for(size_t size, size_t alignment) {
   return tag;
 }
 
-constexpr size_t slabs_for(size_t size) { return size == 0 ? 1 : (size - 1) / kSlabSize + 1; }
+// Large blocks that may be cached have 16 lengths to each doubling, so that one fits the next
+// request. Longer ones take just the slabs that they need.
+inline constexpr size_t kMaxCachedSlabs = 8 * MiB / kSlabSize;
+inline constexpr size_t kLargeSteps = 16;
+
+constexpr unsigned step_shift(size_t slabs) {
+  return std::bit_width((slabs - 1) / kLargeSteps | 1) - 1;
+}
+
+constexpr size_t slabs_for(size_t size) {
+  const size_t slabs = size == 0 ? 1 : (size - 1) / kSlabSize + 1;
+  return slabs > kMaxCachedSlabs ? slabs : round_up(slabs, size_t{1} << step_shift(slabs));
+}
 
 // The usable size of that block. `size` is at most PTRDIFF_MAX.
 constexpr size_t rounded_size(size_t size, size_t alignment = kMinAlignment) {

@@ -45,7 +45,6 @@ void Zone::release(size_t first, size_t count) {
     }
     return true;
   });
-  usage_->slabs.subtract(count);
   free_.release(first, count);
 }
 
@@ -56,9 +55,7 @@ void* Zone::take_large(size_t slabs, size_t alignment, bool zeroed) {
                                  .phase = reinterpret_cast<uintptr_t>(base_) >> kSlabShift});
   if (first == kNone) return nullptr;
   extents_[first] = slabs;
-  tags_[first] = kLargeTag;
-  usage_->slabs.add(slabs);
-  usage_->large_blocks.add(1);
+  open_large(address_of(first));
 
   for (size_t slab = first; zeroed && slab < first + slabs; ++slab) {
     if ((dirty_[slab / 32].load(std::memory_order_relaxed) >> slab % 32 & 1) != 0) {
@@ -68,12 +65,22 @@ void* Zone::take_large(size_t slabs, size_t alignment, bool zeroed) {
   return address_of(first);
 }
 
-void Zone::give_large(void* block) {
+void Zone::open_large(void* block) {
+  const size_t first = slab_of(block);
+  tags_[first] = kLargeTag;
+  usage_->slabs.add(extents_[first]);
+  usage_->large_blocks.add(1);
+}
+
+size_t Zone::close_large(void* block) {
   const size_t first = slab_of(block);
   tags_[first] = kNoTag;
+  usage_->slabs.subtract(extents_[first]);
   usage_->large_blocks.subtract(1);
-  release(first, extents_[first]);
+  return extents_[first];
 }
+
+void Zone::give_large(void* block) { release(slab_of(block), extents_[slab_of(block)]); }
 
 bool Zone::resize_large(void* block, size_t slabs) {
   const size_t first = slab_of(block);
@@ -84,7 +91,10 @@ bool Zone::resize_large(void* block, size_t slabs) {
     usage_->slabs.add(slabs - before);
   }
   extents_[first] = slabs;
-  if (slabs < before) release(first + slabs, before - slabs);
+  if (slabs < before) {
+    usage_->slabs.subtract(before - slabs);
+    release(first + slabs, before - slabs);
+  }
   return true;
 }
 

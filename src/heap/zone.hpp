@@ -51,7 +51,11 @@ class Zone {
   void prefetch(unsigned tag, std::span<void* const> blocks) const;
   void share_current_runs(Habits& habits);
 
+  // A large block is taken open, and given back closed. A closed one keeps its slabs and its
+  // length, but has no tag and counts as free. close_large() returns that length.
   void* take_large(size_t slabs, size_t alignment, bool zeroed);
+  void open_large(void* block);
+  size_t close_large(void* block);
   void give_large(void* block);
   bool resize_large(void* block, size_t slabs);
 

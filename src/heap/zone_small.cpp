@@ -219,6 +219,7 @@ void Zone::retire_run(size_t run, unsigned tag) {
   if (partial_.contains(tag, run)) partial_.erase(tag, run);
   std::memset(&tags_[run], kNoTag, kClasses[tag].slabs);
   usage_->classes[tag].runs.subtract(1);
+  usage_->slabs.subtract(kClasses[tag].slabs);
   release(run, kClasses[tag].slabs);
 }
 
