@@ -24,15 +24,17 @@ class MaxTree {
     }
   }
 
-  // Sets the entries from `first` to `last` to `value(entry)`. Normally it leaves the rest to
-  // whoever wrote the values that it finds; `thorough` trusts nobody to have finished.
+  // Sets the entries from `first` to `last` to `value(entry, its old value)`. Normally it leaves
+  // the rest to whoever wrote the values that it finds; `thorough` trusts nobody to have finished.
   template <class Value>
   void refresh(size_t first, size_t last, Value value, bool thorough = false) {
     for (size_t cell = first / 8; cell <= last / 8; ++cell) {
       const size_t from = std::max(first, cell * 8);
       const size_t to = std::min(last, cell * 8 + 7);
       bool changed = settle(levels_[0][cell], [&](uint64_t bytes) {
-        for (size_t entry = from; entry <= to; ++entry) bytes = with(bytes, entry, value(entry));
+        for (size_t entry = from; entry <= to; ++entry) {
+          bytes = with(bytes, entry, value(entry, bytes >> entry % 8 * 8 & kMax));
+        }
         return bytes;
       });
       size_t child = cell;

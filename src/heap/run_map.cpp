@@ -36,16 +36,29 @@ void RunMap::place(Layout& layout, size_t units, size_t fence) {
   reach_.place(layout, word_count_);
 }
 
+// Raises the hints from one look at the run that has come about. Of the threads that released its
+// parts, the last sees all of it.
 void RunMap::release(size_t first, size_t count) {
   for_each_word(first, count, [&](size_t word, uint32_t mask) {
     words_[word].fetch_or(mask);
     return true;
   });
-  advertise(first, count);
+  const size_t last = first + count - 1;
+  const size_t start = first - free_below(first, MaxTree::kMax);
+  const size_t end = last + free_from(last, MaxTree::kMax);
+  reach_.refresh(start / 32, last / 32, [&](size_t word, size_t hint) {
+    return std::clamp<size_t>(end - std::max(start, word * 32), hint, MaxTree::kMax);
+  });
+}
+
+bool RunMap::claim(size_t first, size_t count) {
+  if (!clear(first, count)) return false;
+  correct(first, first + count - 1);
+  return true;
 }
 
 // Everyone claims upwards, so of two claims that overlap, one succeeds.
-bool RunMap::claim(size_t first, size_t count) {
+bool RunMap::clear(size_t first, size_t count) {
   if (first + count > word_count_ * 32 || crosses_fence(first, count)) return false;
   const size_t claimed = for_each_word(first, count, [&](size_t word, uint32_t mask) {
     uint32_t free = words_[word].load();
@@ -54,11 +67,7 @@ bool RunMap::claim(size_t first, size_t count) {
     } while (!words_[word].compare_exchange_weak(free, free & ~mask));
     return true;
   });
-  if (claimed == count) {
-    advertise(first, count);
-  } else if (claimed != 0) {
-    release(first, claimed);
-  }
+  if (claimed != count && claimed != 0) release(first, claimed);
   return claimed == count;
 }
 
@@ -78,6 +87,7 @@ size_t RunMap::claim_lowest(size_t count, const Placement& placement) {
         return at;
       }
     }
+    correct(word * 32, word * 32);
     word = reach_.lowest(reach, at / 32);
   }
   return kNone;
@@ -87,10 +97,12 @@ size_t RunMap::claim_in_word(size_t word, size_t count) {
   while (true) {
     const uint64_t window = words_[word].load() | uint64_t{continuation(word)} << 32;
     const uint32_t starts = starts_of(window, count);
-    if (starts == 0) return kNone;
+    if (starts == 0) break;
     const size_t first = word * 32 + std::bit_width(starts) - 1;
-    if (claim(first, count)) return first;
+    if (clear(first, count)) return first;
   }
+  correct_around(word);
+  return kNone;
 }
 
 // The next word, as far as a run may go on into it.
@@ -108,6 +120,17 @@ size_t RunMap::free_from(size_t first, size_t enough) const {
   return length;
 }
 
+// The same for the run that ends just before `end`. It overlooks fences, so it may err high.
+size_t RunMap::free_below(size_t end, size_t enough) const {
+  size_t start = end;
+  while (start != 0 && end - start < enough) {
+    const size_t length = std::countl_one(words_[(start - 1) / 32].load() << -start % 32);
+    start -= length;
+    if (length == 0 || start % 32 != 0) break;
+  }
+  return end - start;
+}
+
 unsigned RunMap::reach_of(size_t word) const {
   const uint32_t free = words_[word].load();
   const unsigned top = std::countl_one(free);
@@ -115,26 +138,24 @@ unsigned RunMap::reach_of(size_t word) const {
   return std::clamp<size_t>(onwards, longest_run(free), MaxTree::kMax);
 }
 
-// Follows every change. It also reaches the words before, from which a free run leads up to it.
-// Of two threads that change neighbouring runs, at least one sees both changes.
-void RunMap::advertise(size_t first, size_t count) {
-  size_t word = first / 32;
-  uint32_t before = words_[word].load() | ~uint32_t{0} << first % 32;
-  while (before == ~uint32_t{0} && word > 0 && first - word * 32 < MaxTree::kMax) {
-    before = words_[word - 1].load();
-    word -= before >> 31;
-  }
-  reach_.refresh(word, (first + count - 1) / 32, [&](size_t each) { return reach_of(each); });
+// Makes the hints exact for these units' words, and for those from which a free run leads up to
+// them. A release that this misses will see what it wrote, and raise that.
+void RunMap::correct(size_t first, size_t last) {
+  const size_t start = first - free_below(first, MaxTree::kMax);
+  reach_.refresh(start / 32, last / 32, [&](size_t word, size_t) { return reach_of(word); });
+}
+
+void RunMap::correct_around(size_t word) {
+  correct(word * 32, std::min(word + 1, word_count_ - 1) * 32);
 }
 
 void RunMap::advertise_all() {
-  reach_.refresh(0, word_count_ - 1, [&](size_t each) { return reach_of(each); }, true);
+  reach_.refresh(0, word_count_ - 1, [&](size_t word, size_t) { return reach_of(word); }, true);
 }
 
 bool RunMap::is_advertised(size_t word) const {
   const unsigned reach = reach_of(word);
-  return (reach == 0 || reach_.lowest(reach, word) == word) &&
-         (reach == MaxTree::kMax || reach_.lowest(reach + 1, word) != word);
+  return reach == 0 || reach_.lowest(reach, word) == word;
 }
 
 }  // namespace hugeslab::heap

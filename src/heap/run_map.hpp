@@ -1,5 +1,8 @@
 // A lock-free bitmap of free units, from which runs of consecutive units are claimed.
 // For slabs, a word of the map is a SuperSlab.
+//
+// A hint for each word says how long a run can start in it. At rest none is too low. One may be too
+// high, and the search that it misleads corrects it.
 #pragma once
 
 #include <algorithm>
@@ -53,7 +56,10 @@ class RunMap {
   size_t word_with_room(size_t count, size_t at_most = kNone) const {
     return reach_.highest(count, at_most);
   }
+  // Leaves the hints too high until it fails, so that using up a word pays for them once. A caller
+  // that won't come back to the word corrects them itself, or they would pile up for one search.
   size_t claim_in_word(size_t word, size_t count);
+  void correct_around(size_t word);
 
   // Uncovers what a thread that stopped in mid-update has left hidden. Visits every word.
   void advertise_all();
@@ -66,17 +72,19 @@ class RunMap {
   bool is_advertised(size_t word) const;
 
  private:
+  bool clear(size_t first, size_t count);
   uint32_t continuation(size_t word) const;
   size_t free_from(size_t first, size_t enough) const;
+  size_t free_below(size_t end, size_t enough) const;
   unsigned reach_of(size_t word) const;
-  void advertise(size_t first, size_t count);
+  void correct(size_t first, size_t last);
 
   // Sequentially consistent, for the hints' sake. That includes the release and acquire which
   // hand a run's contents from its last owner to its next.
   Word* words_ = nullptr;
   size_t word_count_ = 0;
   unsigned fence_shift_ = 0;
-  MaxTree reach_;  // for each word, the longest free run that can start in it
+  MaxTree reach_;  // the hints
 };
 
 }  // namespace hugeslab::heap

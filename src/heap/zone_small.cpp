@@ -112,7 +112,9 @@ size_t Zone::claim_run(size_t slabs, Habits* habits) {
     if (core != 0 && (homes_[word] & kLivedIn) != 0) continue;
     const size_t run = free_.claim_in_word(word, slabs);
     if (run == kNone) continue;
-    if (core != 0) {
+    if (core == 0) {
+      free_.correct_around(word);
+    } else {
       const size_t left = habits->home.exchange(word + 1);
       if (left != 0) homes_[left - 1] = core;
       homes_[word] = core | kLivedIn;
