@@ -47,7 +47,8 @@ struct alignas(kCacheLine) Front {
   // The limits follow demand, within the node's budget for a front.
   Relaxed<size_t> granted_bytes;
   Relaxed<uint32_t> next_victim;
-  Relaxed<bool> overflowed[kLastClass + 1];  // the direction of the last miss
+  Relaxed<bool> overflowed[kLastClass + 1];   // the direction of the last miss
+  Relaxed<uint32_t> streaks[kLastClass + 1];  // scattered flushes to the slabs, in a row
 
   Habits habits[2];  // for the node's arena and for its growth
   Relaxed<uint64_t> refills;

@@ -120,7 +120,8 @@ bool Heap::evict_large(Node& node) {
   return any;
 }
 
-// All that can be had without stopping anyone: this CPU's front, the node's caches, the runs in use.
+// All that can be had without stopping anyone: this CPU's front, the node's caches, the runs in
+// use.
 void Heap::reclaim_quietly(Node& node) {
   reclaimers_.fetch_add(1);
   node.evict_large();

@@ -112,6 +112,8 @@ void* Heap::refill(Front& front, unsigned tag) {
   // A stack that misses at both ends is too shallow. One that only drains needs just a batch.
   if (front.overflowed[tag] || front.room(tag) < pool.batch()) widen(front, tag);
   front.overflowed[tag] = false;
+  front.streaks[tag] = 0;
+  pool.set_unwanted(false);
 
   // A stack that is not empty has declined a pop, and would decline the batch as well.
   size_t count = front.count(tag) == 0 ? std::min<size_t>(pool.batch(), front.room(tag) + 1) : 1;
@@ -154,6 +156,7 @@ bool Heap::release(void* block) {
 void Heap::overflow(Front& front, unsigned tag, void* block) {
   if (front.count(tag) >= front.room(tag)) {
     Pool& pool = front.node->pools[tag];
+    if (pool.is_unwanted()) return shed(front, tag, block);
     const bool shallow = !front.overflowed[tag] || front.room(tag) < pool.batch();
     front.overflowed[tag] = true;
     if (!shallow || !widen(front, tag)) {
@@ -164,6 +167,7 @@ void Heap::overflow(Front& front, unsigned tag, void* block) {
       if (front.count(tag) < pool.batch() || !pool.put(unstack)) {
         return flush_and_push(front, tag, block);
       }
+      front.streaks[tag] = 0;
     }
   }
   if (front.count(tag) >= front.room(tag) || !fronts_.push_batch(front, tag, &block, 1)) {
@@ -171,13 +175,31 @@ void Heap::overflow(Front& front, unsigned tag, void* block) {
   }
 }
 
+// Each cached block keeps a run from retiring. When a heap is torn down in no order, a few thousand
+// of them would hold all of it, until one call had to return them all. So the caches of a class
+// that nobody asks for run off, a few blocks at each free.
+void Heap::shed(Front& front, unsigned tag, void* block) {
+  Pool& pool = front.node->pools[tag];
+  front.flushes.bump();
+  if (const size_t room = front.room(tag); room >= 2 * kSlabFlush) {
+    narrow(front, tag, room - (2 * kSlabFlush - 1));
+  }
+  if (front.count(tag) < 4 * kSlabFlush) {
+    pool.get([&](void** batch) { return fronts_.push_batch(front, tag, batch, pool.batch()); });
+  }
+  flush_and_push(front, tag, block);
+}
+
 // In a long series of frees, the blocks that stay on top now are the ones to go next time.
 // Their slabs are prefetched, so that no call waits for memory.
 void Heap::flush_and_push(Front& front, unsigned tag, void* block) {
   Node& node = *front.node;
   void* blocks[2 * kSlabFlush];
-  size_t count = std::min(front.count(tag), std::size(blocks) - 1);
+  const size_t stacked = front.count(tag);
+  size_t count = std::min(stacked, std::size(blocks) - 1);
   if (!fronts_.pop_batch(front, tag, blocks, count)) count = 0;
+  // Over its limit, the stack has taken no block on top of those.
+  if (stacked > front.room(tag)) std::reverse(blocks, blocks + count);
   blocks[count++] = block;
   const size_t staying = count / 2;
   const size_t going = count - staying;
@@ -185,8 +207,15 @@ void Heap::flush_and_push(Front& front, unsigned tag, void* block) {
   const auto beside = [&](void* other) {
     return (reinterpret_cast<uintptr_t>(other) ^ reinterpret_cast<uintptr_t>(block)) < kSlabSize;
   };
+  Pool& pool = node.pools[tag];
+  const auto [floor, ceiling] = front.bounds[tag];
   if (count == std::size(blocks) && std::ranges::all_of(blocks, beside)) {
-    flush(front, tag, std::min<size_t>(kDenseFlush, node.pools[tag].batch()));
+    flush(front, tag, std::min<size_t>(kDenseFlush, pool.batch()));
+    front.streaks[tag] = 0;
+    pool.set_unwanted(false);
+  } else if (front.streaks[tag].bump() * kSlabFlush > 2 * (pool.capacity() + ceiling - floor)) {
+    front.streaks[tag] = 0;
+    pool.set_unwanted(true);
   }
   node.zone_with(block).prefetch(tag, {blocks + going, staying});  // while they are still ours
   if (!fronts_.push_batch(front, tag, blocks + going, staying))
@@ -233,17 +262,23 @@ bool Heap::widen(Front& front, unsigned tag) {
   return false;
 }
 
+bool Heap::narrow(Front& front, unsigned tag, size_t step) {
+  const uint32_t limit = front.stacks[tag].limit;
+  if (limit < front.bounds[tag].floor + step) return false;
+  if (!front.stacks[tag].limit.replace(limit, limit - step)) return false;
+  front.granted_bytes.subtract(step * kClasses[tag].size);
+  return true;
+}
+
 // Each class gives up a little in its turn. The busy ones win it back at their next miss.
 void Heap::narrow_another(Front& front, unsigned tag) {
   for (unsigned tries = 0; tries < kLastClass; ++tries) {
     const unsigned victim = 1 + front.next_victim.bump() % kLastClass;
-    const uint32_t limit = front.stacks[victim].limit;
-    const size_t room = limit - front.bounds[victim].floor;
+    const size_t room = front.room(victim);
     if (victim == tag || room == 0) continue;
 
     const size_t step = std::min(ceil_div(room, 4), kSlabFlush);
-    if (!front.stacks[victim].limit.replace(limit, limit - step)) return;
-    front.granted_bytes.subtract(step * kClasses[victim].size);
+    if (!narrow(front, victim, step)) return;
     if (const size_t count = front.count(victim); count > room - step) {
       flush(front, victim, count - (room - step));
     }

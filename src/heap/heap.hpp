@@ -114,11 +114,13 @@ class Heap {
   void* allocate_at_once(const Request& request);
   void* refill(Front& front, unsigned tag);
   void overflow(Front& front, unsigned tag, void* block);
+  void shed(Front& front, unsigned tag, void* block);
   void flush_and_push(Front& front, unsigned tag, void* block);
   void send_home(Front& front, void* block);
   void give_to_slabs(void* const* blocks, size_t count);
   bool flush(Front& front, unsigned stack, size_t count);
   bool widen(Front& front, unsigned tag);
+  static bool narrow(Front& front, unsigned tag, size_t step);
   void narrow_another(Front& front, unsigned tag);
   static void* take(Node& node, const Request& request);
 

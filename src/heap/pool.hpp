@@ -19,11 +19,13 @@ class alignas(kCacheLine) Pool {
 
   void place(Layout& layout, unsigned places, unsigned batch) {
     batch_ = batch;
+    places_ = places;
     blocks_ = layout.take<void*>(places * batch);
     state_.store((uint64_t{1} << places) - 1, std::memory_order_relaxed);
   }
 
   unsigned batch() const { return batch_; }
+  size_t capacity() const { return size_t{places_} * batch_; }
   // For readers in other processes: the mask of full places, on a little-endian machine.
   const uint32_t* full_places() const { return reinterpret_cast<const uint32_t*>(&state_) + 1; }
   const unsigned* batch_size() const { return &batch_; }
@@ -43,6 +45,12 @@ class alignas(kCacheLine) Pool {
     return turn(kFull, kEmpty, use);
   }
 
+  // Set while the class's blocks only come back, and cleared when any core asks for some.
+  bool is_unwanted() const { return unwanted_; }
+  void set_unwanted(bool unwanted) {
+    if (unwanted_ != unwanted) unwanted_ = unwanted;
+  }
+
  private:
   friend class Validator;
   static constexpr unsigned kEmpty = 0;  // where each half of the state starts
@@ -53,20 +61,33 @@ class alignas(kCacheLine) Pool {
   bool turn(unsigned from, unsigned to, Copy copy) {
     uint64_t state = state_.load(std::memory_order_relaxed);
     unsigned place = 0;
+    uint32_t candidates = 0;
     do {
-      const auto candidates = static_cast<uint32_t>(state >> from);
+      candidates = static_cast<uint32_t>(state >> from);
       if (candidates == 0) return false;
       place = std::countr_zero(candidates);
     } while (!state_.compare_exchange_weak(state, state ^ uint64_t{1} << (from + place),
                                            std::memory_order_acquire, std::memory_order_relaxed));
     const bool copied = copy(blocks_ + place * batch_);
     state_.fetch_or(uint64_t{1} << ((copied ? to : from) + place), std::memory_order_release);
+    if (const uint32_t others = candidates & (candidates - 1); others != 0) {
+      prefetch(std::countr_zero(others));
+    }
     return copied;
+  }
+
+  // In a long series of puts or gets, each place is cold.
+  void prefetch(unsigned place) const {
+    for (size_t at = 0; at < batch_; at += kCacheLine / sizeof(void*)) {
+      __builtin_prefetch(blocks_ + place * batch_ + at);
+    }
   }
 
   std::atomic<uint64_t> state_;
   void** blocks_;
   unsigned batch_;
+  unsigned places_;
+  Relaxed<bool> unwanted_;
 };
 
 }  // namespace hugeslab::heap
