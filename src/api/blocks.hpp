@@ -23,7 +23,7 @@ void* reallocate(void* block, size_t size, size_t alignment = heap::kMinAlignmen
 // Takes null.
 void release_slowly(void* block) noexcept;
 
-size_t usable_size(const void* block) noexcept;
+size_t usable_size_slowly(const void* block) noexcept;
 
 // Only the checked library defines this: it aborts unless the block was asked for with that size.
 void check_size(const void* block, size_t size) noexcept;
@@ -40,6 +40,12 @@ void check_size(const void* block, size_t size) noexcept;
   if (!kChecked && process::malloc_arena.heap.try_release(block)) [[likely]]
     return;
   release_slowly(block);
+}
+
+// Redis asks this about every block, when it comes and when it goes.
+[[gnu::always_inline]] inline size_t usable_size(const void* block) noexcept {
+  const size_t size = kChecked ? 0 : process::malloc_arena.heap.try_usable_size(block);
+  return size != 0 ? size : usable_size_slowly(block);
 }
 
 // The tag knows the size, so a caller's word for it is only something to check.

@@ -29,6 +29,11 @@ struct alignas(kCacheLine) Front {
   void** slot(size_t position) { return reinterpret_cast<void**>(this) + position; }
   size_t count(unsigned stack) const { return stacks[stack].top - bounds[stack].floor; }
   size_t room(unsigned stack) const { return stacks[stack].limit - bounds[stack].floor; }
+  // kNoTag for an address outside the node.
+  Tag tag_of(const void* block) const {
+    const size_t slab = (reinterpret_cast<uintptr_t>(block) >> kSlabShift) - first_slab;
+    return slab < slab_count ? tags[slab] : kNoTag;
+  }
 
   // All that the fast paths read. One test of the node's range stands for "not null", "ours",
   // "local", "started" and "not stopped".

@@ -14,6 +14,8 @@ class Fronts {
   // The fast paths. Before start-up, without rseq and during a drain they find the closed front.
   [[gnu::always_inline]] inline bool pop(size_t tag, void*& block);
   [[gnu::always_inline]] inline bool push(void* block);
+  // Needs no section, since a front's range never changes. kNoTag where push() would find none.
+  [[gnu::always_inline]] inline Tag tag_of(const void* block) const;
 
   // Forgets the fronts it had. `all` is indexed by CPU.
   void adopt(std::span<Front* const> all, bool rseq);
@@ -107,10 +109,19 @@ missed:
   return false;
 }
 
+Tag Fronts::tag_of(const void* block) const {
+  const int cpu = os::rseq_cpu();
+  if (cpu < 0) return kNoTag;
+  const uintptr_t front =
+      reinterpret_cast<uintptr_t>(this) + distance_[cpu].load(std::memory_order_acquire);
+  return reinterpret_cast<const Front*>(front)->tag_of(block);
+}
+
 #else
 
 bool Fronts::pop(size_t, void*&) { return false; }
 bool Fronts::push(void*) { return false; }
+Tag Fronts::tag_of(const void*) const { return kNoTag; }
 
 #endif
 

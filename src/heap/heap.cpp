@@ -295,9 +295,7 @@ bool Heap::resize(void* block, size_t size) {
   Node& node = *node_of(block);
   const Zone& zone = node.zone_with(block);
   const size_t usable = zone.usable_size(block);
-  if (zone.tag_of(block) != kLargeTag) {
-    return size <= usable && kClasses[class_of(size)].size > usable / 2;
-  }
+  if (zone.tag_of(block) != kLargeTag) return suits_small(usable, size);
   // Some slack stays: it is the headroom of a block that keeps growing.
   if (size <= usable && size > usable / 2) return true;
   return size > kMaxSmall / 2 && node.resize_large(block, slabs_for(size));
@@ -323,14 +321,10 @@ size_t Heap::release_batch(void* const* blocks, size_t count) {
   size_t done = 0;
   while (done < count) {
     Front& front = fronts_.here();
-    const auto tag_of = [&, first = front.first_slab, slabs = front.slab_count](void* block) {
-      const size_t slab = (reinterpret_cast<uintptr_t>(block) >> kSlabShift) - first;
-      return slab < slabs ? front.tags[slab] : kNoTag;
-    };
-    const unsigned tag = tag_of(blocks[done]);
+    const unsigned tag = front.tag_of(blocks[done]);
     const size_t room = front.room(tag);
     const size_t end = std::min(count, done + room - std::min(room, front.count(tag)));
-    const auto differs = [&](void* block) { return tag_of(block) != tag; };
+    const auto differs = [&](void* block) { return front.tag_of(block) != tag; };
     const size_t alike = std::find_if(blocks + done, blocks + end, differs) - blocks;
 
     if (alike > done && fronts_.push_batch(front, tag, blocks + done, alike - done)) {

@@ -59,6 +59,11 @@ class Heap {
     return __builtin_expect(size <= kMaxSmall, 1) && fronts_.pop(class_of(size), block);
   }
   [[gnu::always_inline]] bool try_release(void* block) { return fronts_.push(block); }
+  // The usable size of a small block of this thread's node, or else zero.
+  [[gnu::always_inline]] size_t try_usable_size(const void* block) const {
+    const unsigned tag = fronts_.tag_of(block);
+    return tag != kLargeTag ? kClasses[tag].size : 0;
+  }
 
   // Throws Error. Meanwhile other threads may try the fast paths, but nothing else.
   void build(const Shape& shape);

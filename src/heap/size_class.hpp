@@ -67,6 +67,11 @@ constexpr unsigned class_of(size_t size) {
   return kClassBySize[(size + kMinAlignment - 1) / kMinAlignment];
 }
 
+// Whether a small block of `usable` bytes holds `size` without much waste.
+constexpr bool suits_small(size_t usable, size_t size) {
+  return size <= usable && kClasses[class_of(size)].size > usable / 2;
+}
+
 // The tag of the block that serves a request. `alignment` is a power of two.
 constexpr unsigned tag_for(size_t size, size_t alignment) {
   if (size > kMaxSmall || alignment > kSlabSize) return kLargeTag;

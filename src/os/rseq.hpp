@@ -57,14 +57,21 @@ bool rseq_fence();
 // Ends this thread's registration, so that all of its sections miss, or starts it again.
 bool set_rseq_registered(bool registered);
 
-// Out of date as soon as it is read. Never a system call where there is rseq or a vDSO.
-inline unsigned current_cpu() {
+// Negative on a thread without rseq.
+inline int rseq_cpu() {
 #ifdef HUGESLAB_RSEQ
   const auto* area = reinterpret_cast<const volatile struct rseq*>(
       static_cast<char*>(__builtin_thread_pointer()) + __rseq_offset);
-  if (const auto cpu = static_cast<int32_t>(area->cpu_id); cpu >= 0) [[likely]]
-    return cpu;
+  return static_cast<int>(area->cpu_id);
+#else
+  return -1;
 #endif
+}
+
+// Out of date as soon as it is read. Never a system call where there is rseq or a vDSO.
+inline unsigned current_cpu() {
+  if (const int cpu = rseq_cpu(); cpu >= 0) [[likely]]
+    return cpu;
   const int cpu = sched_getcpu();
   return cpu < 0 ? 0 : cpu;
 }

@@ -86,7 +86,7 @@ void release_slowly(void* block) noexcept {
 }
 
 // No more than was asked for, so that a program which uses all of it still misses the canary.
-size_t usable_size(const void* block) noexcept {
+size_t usable_size_slowly(const void* block) noexcept {
   return Header::of(block, "malloc_usable_size").size();
 }
 
