@@ -47,7 +47,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", type=names, metavar="A,B", help="only these allocators")
     add("--variants", type=names, metavar="A,B", help=f"only these of: {', '.join(VARIANTS)}")
     add("--loads", type=names, metavar="A,B", help="only these loads")
-    add("--repeats", type=int, help="default: 5, but 3 for programs and scaling, 1 for memory")
+    add("--repeats", type=int, help="of the heats (default: 3, but 1 for memory)")
+    add("--finals", type=int, default=15, help="repeats among the fastest (default: 15)")
     add("--seconds", type=float, default=0.1, help="timed part of a run (default: 0.1)")
     add("--cores", type=int, default=2, help="CPUs for the threaded loads (default: 2)")
     add("--no-plots", action="store_true", help="leave out the plots, and so matplotlib")
@@ -56,6 +57,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--seconds must be between 0.001 and 3600")
     if arguments.cores < 1 or (arguments.repeats is not None and arguments.repeats < 1):
         parser.error("--cores and --repeats must be at least 1")
+    if arguments.finals < 0:
+        parser.error("--finals must be at least 0")
     return arguments
 
 
@@ -119,7 +122,7 @@ def compare(arguments: argparse.Namespace) -> bool:
         show("".join(f"- {key}: {value}\n" for key, value in setting.items()) + "\n")
         try:
             for section, loads in plan.items():
-                runner.run(section, loads, arguments.repeats or REPEATS[section])
+                runner.run(section, loads, arguments.repeats or REPEATS[section], arguments.finals)
                 show(tables.SECTIONS[section](runner.results.section(section)))
         finally:  # an interrupted run keeps its samples
             verdicts = judge(runner.results)

@@ -26,7 +26,7 @@ class Results:
 
 @dataclass(frozen=True)
 class Section:
-    """What was not measured is None."""
+    """What was not measured is None. Whoever ran in a load's final is judged by that alone."""
 
     loads: dict[str, dict[str, list[Sample]]]
 
@@ -42,22 +42,30 @@ class Section:
             ),
         )
 
+    def finals(self, load: str, label: str) -> list[Sample]:
+        return [each for each in self.loads.get(load, {}).get(label, []) if each.get("final")]
+
     def values(self, load: str, label: str, key: str) -> list[float]:
-        return [s[key] for s in self.loads.get(load, {}).get(label, []) if key in s]
+        samples = self.finals(load, label) or self.loads.get(load, {}).get(label, [])
+        return [sample[key] for sample in samples if key in sample]
 
     def median(self, load: str, label: str, key: str = "ns") -> float | None:
         values = self.values(load, label, key)
         return statistics.median(values) if values else None
 
-    def best_peer(self, load: str, key: str = "ns", variant: str = "") -> str:
-        """The label with the lowest median, or an empty one."""
-        medians = {
-            label: median
+    def ranking(self, load: str, key: str = "ns", variant: str = "") -> list[str]:
+        """The peers by their medians, lowest first, but the finalists ahead of the others."""
+        places = {
+            label: (not self.finals(load, label), median)
             for label in self.loads.get(load, {})
             if label != EMPTY and not label.startswith(OURS) and label.endswith(variant)
             if (median := self.median(load, label, key)) is not None
         }
-        return min(medians, key=medians.__getitem__, default="")
+        return sorted(places, key=places.__getitem__)
+
+    def best_peer(self, load: str, key: str = "ns", variant: str = "") -> str:
+        """Empty if there is none."""
+        return next(iter(self.ranking(load, key, variant)), "")
 
     def lead(self, load: str, peer: str, key: str = "ns") -> float | None:
         """The peer's figure over hugeslab's: above 1, hugeslab is ahead."""

@@ -10,12 +10,15 @@ from driver.loads import Load, run_load, tracepoint_kept_on
 from driver.memory import smallest_arena
 from driver.product import Build
 from driver.programs import run_program, version_command
-from driver.results import EMPTY, Results, Sample
+from driver.results import BASELINE, EMPTY, Results, Sample
 
-REPEATS = {"throughput": 5, "tail": 5, "programs": 3, "memory": 1, "scaling": 3}
+REPEATS = {"throughput": 3, "tail": 3, "programs": 3, "memory": 1, "scaling": 3}
 
-# Runs in each repeat, for the loads that start quickest. Their contenders lie closest together, so
-# the lowest of a dozen noisy medians would be mostly luck.
+# The lowest of 18 noisy medians is mostly luck. So the heats only pick the fastest peers, and
+# those are measured anew.
+FINALISTS = 3
+
+# Runs in each repeat, for the loads that start quickest. Their contenders lie closest together.
 QUICK_RUNS = 3
 
 
@@ -46,24 +49,34 @@ class Runner:
             for command in commands:
                 allocator.check_serves(command)
 
-    def run(self, section: str, loads: list[Load], repeats: int) -> None:
+    def run(self, section: str, loads: list[Load], repeats: int, finals: int) -> None:
         with nullcontext() if section == "programs" else tracepoint_kept_on(self.build):
-            for repeat in range(repeats):
-                say(f"{section}: repeat {repeat + 1} of {repeats}")
-                for load in loads:
-                    quick = section == "throughput" and not (load.growing or load.threaded)
-                    for _ in range(QUICK_RUNS if quick else 1):
-                        self._run_once_each(section, load)
+            heats = [(load, self._contenders(section, load)) for load in loads]
+            self._run_stage(section, heats, repeats, final=False)
+            if section != "memory":
+                best = [(load, self._finalists(section, load)) for load in loads]
+                self._run_stage(section, best, finals, final=True)
 
-    def _run_once_each(self, section: str, load: Load) -> None:
+    def _run_stage(
+        self, section: str, entries: list[tuple[Load, list[Allocator]]], repeats: int, final: bool
+    ) -> None:
+        for repeat in range(repeats):
+            say(f"{section}: {'final' if final else 'heat'} {repeat + 1} of {repeats}")
+            for load, contenders in entries:
+                quick = section == "throughput" and not (load.growing or load.threaded)
+                for _ in range(QUICK_RUNS if quick else 1):
+                    self._run_once_each(section, load, contenders, final)
+
+    def _run_once_each(
+        self, section: str, load: Load, contenders: list[Allocator], final: bool
+    ) -> None:
         """The contenders run back to back, in a new order each time, so that drift hits all."""
-        contenders = self._contenders(section, load)
         random.shuffle(contenders)
         if section == "memory":  # jemalloc's peak is where the search starts
             contenders.sort(key=lambda each: each.is_hugeslab)
         for allocator in contenders:
             try:
-                sample = self._measure(section, load, allocator)
+                sample = self._measure(section, load, allocator) | {"final": final}
                 self.results.add(section, load.name, allocator.label, sample)
             except Failure as failure:
                 self.results.failures.append(f"{load.name} on {allocator.label}: {failure}")
@@ -83,6 +96,21 @@ class Runner:
         if section in ("throughput", "tail") and not load.threaded:
             contenders.append(Allocator(EMPTY, debian_library("glibc")))
         return contenders
+
+    def _finalists(self, section: str, load: Load) -> list[Allocator]:
+        """Everyone whom a target compares hugeslab with."""
+        heats = self.results.section(section)
+        if section == "tail":
+            rankings = [heats.ranking(load.name, k, WARMED) for k in ("all.p99.9", "all.p99.99")]
+        else:
+            rankings = [heats.ranking(load.name)]
+        labels = {label for ranking in rankings for label in ranking[:FINALISTS]}
+        labels |= {"throughput": {BASELINE, EMPTY}, "programs": {"jemalloc"}}.get(section, set())
+        return [
+            each
+            for each in self._contenders(section, load)
+            if each.is_hugeslab or each.label in labels
+        ]
 
     def _measure(self, section: str, load: Load, allocator: Allocator) -> Sample:
         if section == "programs":

@@ -40,12 +40,13 @@ def percent(value: float | None) -> str:
 
 
 def spread(section: Section, load: str, label: str, key: str = "ns", unit: float = 1) -> str:
-    """The median, and half the range of the repeats as a share of it."""
+    """The median, and half the distance between the quartiles as a share of it."""
     values = section.values(load, label, key)
     median = section.median(load, label, key)
     if not median or len(values) == 1:
         return number(median, unit)
-    return f"{number(median, unit)} ±{(max(values) - min(values)) / 2 / median:.0%}"
+    low, _, high = statistics.quantiles(values)
+    return f"{number(median, unit)} ±{(high - low) / 2 / median:.0%}"
 
 
 def _by_allocator(title: str, section: Section, cell: Callable[[str, str], str]) -> str:

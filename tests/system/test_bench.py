@@ -15,7 +15,7 @@ sys.path.insert(0, str(BENCH))
 from driver import memory, plots, targets  # noqa: E402
 from driver.results import Results  # noqa: E402
 
-BRIEFLY = ["--repeats", "1", "--seconds", "0.002", "--no-plots"]
+BRIEFLY = ["--repeats", "1", "--finals", "1", "--seconds", "0.002", "--no-plots"]
 
 
 @pytest.fixture
@@ -51,6 +51,7 @@ def test_each_section_measures_what_it_says(compare, workdir, pool):
     speed, tail, programs, space, scaling = map(results.section, document["sections"])
 
     assert speed.labels() == ["hugeslab", "jemalloc", "empty calls"]
+    assert all(speed.finals("small-8k", label) for label in speed.labels())
     assert scaling.labels() == ["hugeslab"]
     assert all(programs.lead(load, "jemalloc") for load in ("redis-churn", "python-json"))
     # 8,192 blocks of 528 B on average.
@@ -112,3 +113,14 @@ def test_targets_are_judged_against_the_best_peer():
 
     del results.sections["throughput"]["fresh"]["hugeslab"]
     assert {verdict.outcome for verdict in targets.judge(results)} == {"not run"}
+
+
+def test_a_lucky_heat_does_not_decide():
+    results = Results()
+    for label, heat, final in [("hugeslab", 1, 10), ("lucky", 2, 30), ("fast", 9, 20)]:
+        results.add("throughput", "fresh", label, {"ns": heat, "final": False})
+        results.add("throughput", "fresh", label, {"ns": final, "final": True})
+    results.add("throughput", "fresh", "fourth", {"ns": 15, "final": False})
+    speed = results.section("throughput")
+    assert speed.ranking("fresh") == ["fast", "lucky", "fourth"]
+    assert speed.lead_over_best("fresh") == 2
