@@ -5,7 +5,7 @@ namespace hugeslab::heap {
 void Fronts::adopt(std::span<Front* const> all, bool rseq) {
   for (size_t cpu = 0; cpu < all_.size(); ++cpu) distance_[cpu].store(0);
   all_ = all;
-  rseq_ = rseq;
+  area_ = rseq ? os::rseq_area() : 0;
   for (Front* front : all) restart(*front);
 }
 
@@ -26,7 +26,7 @@ bool Fronts::pop_batch(Front& front, unsigned stack, void** out, size_t count) {
 bool Fronts::move(Front& front, unsigned stack, uint32_t top, uint32_t new_top, void** to,
                   void* const* from, size_t count) {
   if (count == 0) return true;
-  if (!rseq_) {
+  if (!uses_rseq()) {
     if (!stop(front)) return false;
     const bool unchanged = front.stacks[stack].top == top;
     if (unchanged) {
@@ -59,8 +59,9 @@ bool Fronts::move(Front& front, unsigned stack, uint32_t top, uint32_t new_top, 
                       "jnz 5b\n"
                       "6: mov %[new_top], %c[top](%[front], %[stack], 8)\n" HUGESLAB_RSEQ_END
                       : [front] "+&r"(current), [scratch] "=&r"(scratch), [count] "+&r"(count)
-                      : HUGESLAB_FRONT_INPUTS, [expected] "r"(&front), [stack] "r"(size_t{stack}),
-                        [old_top] "r"(top), [new_top] "r"(new_top), [from] "r"(from), [to] "r"(to)
+                      : HUGESLAB_FRONT_INPUTS(os::rseq_area()), [expected] "r"(&front),
+                        [stack] "r"(size_t{stack}), [old_top] "r"(top), [new_top] "r"(new_top),
+                        [from] "r"(from), [to] "r"(to)
                       : "cc", "memory", "xmm0"
                       : missed);
     return true;
@@ -76,12 +77,12 @@ bool Fronts::stop(Front& front) {
   if (!front.claimant.compare_exchange_strong(nobody, __builtin_thread_pointer(),
                                               std::memory_order_acquire))
     return false;
-  if (rseq_) distance_[front.cpu].store(0);
+  if (uses_rseq()) distance_[front.cpu].store(0);
   return true;
 }
 
 void Fronts::restart(Front& front) {
-  if (rseq_) {
+  if (uses_rseq()) {
     const auto distance = reinterpret_cast<uintptr_t>(&front) - reinterpret_cast<uintptr_t>(this);
     // Release: a section that finds the front finds its stacks as the stopper left them.
     distance_[front.cpu].store(static_cast<ptrdiff_t>(distance), std::memory_order_release);

@@ -20,7 +20,7 @@ class Fronts {
   // Forgets the fronts it had. `all` is indexed by CPU.
   void adopt(std::span<Front* const> all, bool rseq);
   std::span<Front* const> all() const { return all_; }
-  bool uses_rseq() const { return rseq_; }
+  bool uses_rseq() const { return area_ != 0; }
 
   // The thread may have moved on by the time it uses the answer; then the batch is declined.
   Front& here() const {
@@ -35,7 +35,7 @@ class Fronts {
 
   // A stopped front's stacks are the stopper's once fence() has returned true.
   bool stop(Front& front);
-  bool fence() const { return !rseq_ || os::rseq_fence(); }
+  bool fence() const { return !uses_rseq() || os::rseq_fence(); }
   void restart(Front& front);
 
  private:
@@ -43,11 +43,12 @@ class Fronts {
             void* const* from, size_t count);
 
   Front closed_;  // first, so that a distance of 0 leads to it
+  // A copy of os::rseq_area() saves each call a dependent load. Zero without sections.
+  Relaxed<ptrdiff_t> area_;
   // From here to each CPU's open front. Threads without rseq come with CPU -2 or -1.
   std::atomic<ptrdiff_t> unregistered_[2] = {};
   std::atomic<ptrdiff_t> distance_[kMaxCpus] = {};
   std::span<Front* const> all_;
-  bool rseq_ = false;
 };
 
 #ifdef HUGESLAB_RSEQ
@@ -56,11 +57,14 @@ class Fronts {
 #define HUGESLAB_FRONT_BEGIN \
   HUGESLAB_RSEQ_BEGIN "add %c[distance](%[front], %q[scratch], 8), %[front]\n"
 
-#define HUGESLAB_FRONT_INPUTS                                        \
-  HUGESLAB_RSEQ_INPUTS, [distance] "i"(offsetof(Fronts, distance_)), \
+#define HUGESLAB_FRONT_INPUTS(area)                                        \
+  HUGESLAB_RSEQ_INPUTS(area), [distance] "i"(offsetof(Fronts, distance_)), \
       [top] "i"(offsetof(Front, stacks))
 
 bool Fronts::pop(size_t tag, void*& block) {
+  const ptrdiff_t area = area_;
+  if (area == 0) [[unlikely]]
+    return false;
   void* front = this;
   size_t scratch;
   asm volatile goto(HUGESLAB_FRONT_BEGIN
@@ -74,7 +78,7 @@ bool Fronts::pop(size_t tag, void*& block) {
                     "mov (%[front], %[scratch], 8), %[scratch]\n"
                     "prefetchw (%[scratch])\n"
                     : [front] "+&r"(front), [scratch] "=&r"(scratch), [block] "=&a"(block)
-                    : HUGESLAB_FRONT_INPUTS, [tag] "r"(tag)
+                    : HUGESLAB_FRONT_INPUTS(area), [tag] "r"(tag)
                     : "cc", "memory"
                     : missed);
   return true;
@@ -83,6 +87,9 @@ missed:
 }
 
 bool Fronts::push(void* block) {
+  const ptrdiff_t area = area_;
+  if (area == 0) [[unlikely]]
+    return false;
   void* front = this;
   size_t scratch;
   size_t tag = reinterpret_cast<uintptr_t>(block) >> kSlabShift;
@@ -100,7 +107,8 @@ bool Fronts::push(void* block) {
       "mov %[block], (%[front], %[scratch], 8)\n"
       "mov %k[scratch], %c[top](%[front], %[tag], 8)\n" HUGESLAB_RSEQ_END
       : [front] "+&r"(front), [scratch] "=&r"(scratch), [tag] "+&r"(tag)
-      : HUGESLAB_FRONT_INPUTS, [block] "r"(block), [first_slab] "i"(offsetof(Front, first_slab)),
+      : HUGESLAB_FRONT_INPUTS(area), [block] "r"(block),
+        [first_slab] "i"(offsetof(Front, first_slab)),
         [slab_count] "i"(offsetof(Front, slab_count)), [tags] "i"(offsetof(Front, tags))
       : "cc", "memory"
       : missed);
@@ -110,7 +118,8 @@ missed:
 }
 
 Tag Fronts::tag_of(const void* block) const {
-  const int cpu = os::rseq_cpu();
+  const ptrdiff_t area = area_;
+  const int cpu = area != 0 ? os::rseq_cpu(area) : -1;
   if (cpu < 0) return kNoTag;
   const uintptr_t front =
       reinterpret_cast<uintptr_t>(this) + distance_[cpu].load(std::memory_order_acquire);

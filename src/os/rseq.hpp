@@ -41,9 +41,10 @@
 // Follows the committing store.
 #define HUGESLAB_RSEQ_END "2:\n"
 
-#define HUGESLAB_RSEQ_INPUTS                            \
-  [rseq] "r"(__rseq_offset), [signature] "i"(RSEQ_SIG), \
-      [rseq_cs] "i"(offsetof(struct rseq, rseq_cs)), [cpu_id] "i"(offsetof(struct rseq, cpu_id))
+// `area` is rseq_area().
+#define HUGESLAB_RSEQ_INPUTS(area)                                                            \
+  [rseq] "r"(area), [signature] "i"(RSEQ_SIG), [rseq_cs] "i"(offsetof(struct rseq, rseq_cs)), \
+      [cpu_id] "i"(offsetof(struct rseq, cpu_id))
 #endif
 
 namespace hugeslab::os {
@@ -57,21 +58,27 @@ bool rseq_fence();
 // Ends this thread's registration, so that all of its sections miss, or starts it again.
 bool set_rseq_registered(bool registered);
 
-// Negative on a thread without rseq.
-inline int rseq_cpu() {
+// Where glibc's area lies from the thread pointer. Never zero, which is the control block's place.
+inline ptrdiff_t rseq_area() {
 #ifdef HUGESLAB_RSEQ
-  const auto* area = reinterpret_cast<const volatile struct rseq*>(
-      static_cast<char*>(__builtin_thread_pointer()) + __rseq_offset);
-  return static_cast<int>(area->cpu_id);
+  return __rseq_offset;
 #else
-  return -1;
+  return 0;
 #endif
+}
+
+// Negative on a thread that is not registered.
+inline int rseq_cpu(ptrdiff_t area) {
+  char* const start = static_cast<char*>(__builtin_thread_pointer()) + area;
+  return static_cast<int>(reinterpret_cast<const volatile struct rseq*>(start)->cpu_id);
 }
 
 // Out of date as soon as it is read. Never a system call where there is rseq or a vDSO.
 inline unsigned current_cpu() {
-  if (const int cpu = rseq_cpu(); cpu >= 0) [[likely]]
+#ifdef HUGESLAB_RSEQ
+  if (const int cpu = rseq_cpu(__rseq_offset); cpu >= 0) [[likely]]
     return cpu;
+#endif
   const int cpu = sched_getcpu();
   return cpu < 0 ? 0 : cpu;
 }
