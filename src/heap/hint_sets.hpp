@@ -47,11 +47,8 @@ class HintSets {
     return (before & bit(member)) != 0;
   }
 
-  size_t lowest(unsigned set, size_t at_least = 0) const {
-    return find<true>(set, at_least, root_, 0);
-  }
   size_t highest(unsigned set, size_t at_most = kNone) const {
-    return find<false>(set, at_most, root_, 0);
+    return find(set, at_most, root_, 0);
   }
 
  private:
@@ -81,17 +78,13 @@ class HintSets {
     }
   }
 
-  template <bool kUpwards>
-  size_t find(unsigned set, size_t bound, unsigned level, size_t first) const {
+  size_t find(unsigned set, size_t at_most, unsigned level, size_t first) const {
     uint64_t bits = word(level, set, first).load();
-    if (const size_t edge = bound >> (6 * level); edge / 64 == first / 64) {
-      bits &= kUpwards ? -bit(edge) : bit(edge) * 2 - 1;
-    } else if (kUpwards && edge > first) {
-      return kNone;
-    }
+    if (const size_t edge = at_most >> (6 * level); edge / 64 == first / 64)
+      bits &= bit(edge) * 2 - 1;
     while (bits != 0) {
-      const size_t index = first + (kUpwards ? std::countr_zero(bits) : std::bit_width(bits) - 1);
-      const size_t found = level == 0 ? index : find<kUpwards>(set, bound, level - 1, index * 64);
+      const size_t index = first + std::bit_width(bits) - 1;
+      const size_t found = level == 0 ? index : find(set, at_most, level - 1, index * 64);
       if (found != kNone) return found;
       bits &= ~bit(index);
     }

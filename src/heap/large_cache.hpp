@@ -16,12 +16,22 @@ namespace hugeslab::heap {
 class LargeCache {
  public:
   static constexpr size_t kPlaces = kCacheLine / sizeof(void*);
+  using Place = std::atomic<void*>;
+
+  // In slabs, for each shelf.
+  static constexpr auto kLengths = [] {
+    std::array<uint16_t, (step_shift(kMaxCachedSlabs) + 2) * kLargeSteps> lengths = {};
+    size_t slabs = 0;
+    for (uint16_t& length : lengths) length = slabs = slabs_for(slabs * kSlabSize + 1);
+    return lengths;
+  }();
+  static_assert(kLengths.back() == kMaxCachedSlabs);
 
   // Here and below, `slabs` is a result of slabs_for(). Release and acquire hand the block's
   // contents and its header from its last owner to its next.
   bool put(void* block, size_t slabs, size_t depth) {
     if (slabs > kMaxCachedSlabs) return false;
-    for (Place& place : std::span(shelves_[shelf_of(slabs)], std::min(depth, kPlaces))) {
+    for (Place& place : shelf(slabs).first(std::min(depth, kPlaces))) {
       void* held = place.load(std::memory_order_relaxed);
       if (held == nullptr && place.compare_exchange_strong(held, block, std::memory_order_release))
         return true;
@@ -31,38 +41,39 @@ class LargeCache {
 
   void* take(size_t slabs) {
     if (slabs > kMaxCachedSlabs) return nullptr;
-    for (Place& place : shelves_[shelf_of(slabs)]) {
+    for (Place& place : shelf(slabs)) {
       if (place.load(std::memory_order_relaxed) == nullptr) continue;
       if (void* block = place.exchange(nullptr, std::memory_order_acquire)) return block;
     }
     return nullptr;
   }
 
-  // Calls `give(block)` for those that start from `from` and before `to`. False if there is none.
+  // Calls `give(block)` for each that starts in so many slabs from `start`. False if none does.
   template <class Give>
-  bool evict(uintptr_t from, uintptr_t to, Give give) {
+  bool evict(const void* start, size_t slabs, Give give) {
+    const auto from = reinterpret_cast<uintptr_t>(start);
     bool any = false;
-    for (auto& shelf : shelves_) {
-      for (Place& place : shelf) {
-        void* block = place.load(std::memory_order_relaxed);
-        if (reinterpret_cast<uintptr_t>(block) - from >= to - from) continue;
-        if (!place.compare_exchange_strong(block, nullptr, std::memory_order_acquire)) continue;
-        give(block);
-        any = true;
-      }
+    for (Place& place : places_) {
+      void* block = place.load(std::memory_order_relaxed);
+      const auto at = reinterpret_cast<uintptr_t>(block);
+      if (block == nullptr || at < from || (at - from) / kSlabSize >= slabs) continue;
+      if (!place.compare_exchange_strong(block, nullptr, std::memory_order_acquire)) continue;
+      give(block);
+      any = true;
     }
     return any;
   }
 
- private:
-  friend class Validator;
-  using Place = std::atomic<void*>;
+  // Shelf after shelf, for the validator and for readers in other processes.
+  std::span<const Place> places() const { return places_; }
 
-  static constexpr size_t shelf_of(size_t slabs) {
-    return ((slabs - 1) >> step_shift(slabs)) + step_shift(slabs) * kLargeSteps;
+ private:
+  std::span<Place, kPlaces> shelf(size_t slabs) {
+    const size_t index = ((slabs - 1) >> step_shift(slabs)) + step_shift(slabs) * kLargeSteps;
+    return std::span<Place, kPlaces>(&places_[index * kPlaces], kPlaces);
   }
 
-  alignas(kCacheLine) Place shelves_[(step_shift(kMaxCachedSlabs) + 2) * kLargeSteps][kPlaces];
+  alignas(kCacheLine) Place places_[kLengths.size() * kPlaces];
 };
 
 }  // namespace hugeslab::heap

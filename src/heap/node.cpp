@@ -140,13 +140,12 @@ void Node::give_large(void* block) {
 
 bool Node::resize_large(void* block, size_t slabs) {
   Zone& zone = zone_with(block);
-  const auto start = reinterpret_cast<uintptr_t>(block);
   return zone.resize_large(block, slabs) ||
-         (evict_large(start, start + slabs * kSlabSize) && zone.resize_large(block, slabs));
+         (evict_large(block, slabs) && zone.resize_large(block, slabs));
 }
 
-bool Node::evict_large(uintptr_t from, uintptr_t to) {
-  return large_cache.evict(from, to, [&](void* block) { zone_with(block).give_large(block); });
+bool Node::evict_large(const void* start, size_t slabs) {
+  return large_cache.evict(start, slabs, [&](void* block) { zone_with(block).give_large(block); });
 }
 
 void Node::empty_pools() {

@@ -44,7 +44,7 @@ class Node {
   bool resize_large(void* block, size_t slabs);
 
   // Frees the slabs of the cached large blocks that start in this range. False if there is none.
-  bool evict_large(uintptr_t from = 1, uintptr_t to = UINTPTR_MAX);
+  bool evict_large(const void* start = nullptr, size_t slabs = SIZE_MAX);
   // Returns the pools' blocks to their slabs.
   void empty_pools();
   void share_current_runs(Front& front);

@@ -1,4 +1,5 @@
 // Every invariant of a heap at rest, in one place. Tests run it under stress.
+#include <unordered_map>
 #include <unordered_set>
 
 #include "heap/heap.hpp"
@@ -28,9 +29,17 @@ class Validator {
   }
 
   void check(const Node& node) {
+    const auto places = node.large_cache.places();
+    for (size_t place = 0; place < places.size(); ++place) {
+      void* const block = places[place].load();
+      const size_t length = LargeCache::kLengths[place / LargeCache::kPlaces];
+      require(block == nullptr || cached_large_.emplace(block, length).second,
+              "a large block is cached once", place);
+    }
     Tally tally;
     check(node, node.arena, node.metadata_slabs, tally);
     check(node, node.growth.zone, 0, tally);
+    require(cached_large_.empty(), "a cached large block is a run of its node", node.id);
     require(tally.slabs == node.usage.slabs.now, "the count of slabs is right", node.id);
     require(tally.large_blocks == node.usage.large_blocks, "large blocks are counted", node.id);
     for (unsigned tag = 1; tag <= kLastClass; ++tag) {
@@ -62,9 +71,13 @@ class Validator {
       }
       const unsigned tag = zone.tags_[slab];
       require(tag < kTagCount, "a tag is known", slab);
-      require((tag == kNoTag) == zone.free_.is_free(slab), "a slab is free or tagged", slab);
+      const auto cached = cached_large_.extract(zone.address_of(slab));
+      const bool free = zone.free_.is_free(slab);
+      require(!cached || (tag == kNoTag && !free && zone.extents_[slab] == cached.mapped()),
+              "a cached large block is closed, and on its shelf", slab);
+      require(cached || (tag == kNoTag) == free, "a slab is free or tagged", slab);
       require(zone.state(slab).open_for() == (is_small(tag) ? tag : 0), "tag is class", slab);
-      if (tag == kNoTag) {
+      if (free) {
         ++slab;
         continue;
       }
@@ -82,10 +95,10 @@ class Validator {
       if (is_small(tag)) {
         tally.blocks[tag] += check_run(node, zone, slab, tag);
         ++tally.runs[tag];
-      } else {
+      } else if (!cached) {
         ++tally.large_blocks;
       }
-      tally.slabs += length;
+      if (!cached) tally.slabs += length;
       slab += length;
     }
   }
@@ -103,7 +116,7 @@ class Validator {
     const auto is_current = [&](const Front* front) {
       return front->node == &node && front->habits[&zone != &node.arena].current[tag] == run + 1;
     };
-    require(free == 0 || zone.partial_.lowest(tag, run) == run ||
+    require(free == 0 || zone.partial_.highest(tag, run) == run ||
                 std::ranges::any_of(heap_.fronts().all(), is_current),
             "a run with free blocks can be found", run);
     return capacity - free;
@@ -144,6 +157,8 @@ class Validator {
 
   const Heap& heap_;
   std::unordered_set<void*> cached_;
+  std::unordered_map<void*, size_t>
+      cached_large_;  // with their lengths, until their slabs are seen
 };
 
 std::string Heap::validate() const {

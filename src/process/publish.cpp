@@ -89,6 +89,10 @@ report::NodeRecord describe(const heap::Heap& heap, const heap::Node& node) {
   record.arena = describe(node.arena);
   record.growth = describe(node.growth.zone);
   record.vacant = cells(node.growth.vacant());
+  record.growth_address = reinterpret_cast<uintptr_t>(node.growth.zone.address_of(0));
+  const auto& lengths = heap::LargeCache::kLengths;
+  record.large_lengths = cells(lengths.data(), lengths.size());
+  record.large_places = cells(node.large_cache.places().data(), node.large_cache.places().size());
   describe_fronts(heap, node, record);
   return record;
 }

@@ -17,6 +17,8 @@ using Values = std::vector<uint64_t>;
 // Far beyond any real heap. They bound the work that a damaged block can cause.
 constexpr size_t kMaxRecords = 64;
 constexpr size_t kMaxClasses = 255;
+constexpr size_t kMaxPlaces = 64 * KiB;
+constexpr size_t kMaxCachedLength = 4096;
 constexpr size_t kReadBudget = GiB;
 
 void require(bool holds) {
@@ -41,7 +43,7 @@ class Derivation {
                   EPROTO);
     }
     block_ = records<Block>({address, 1, block_.size})[0];
-    require(block_.class_sizes.columns <= kMaxClasses);
+    require(block_.class_sizes.columns <= kMaxClasses && block_.slab_size != 0);
     sizes_ = row(block_.class_sizes);
     run_slabs_ = by_class(block_.class_slabs);
   }
@@ -162,10 +164,7 @@ class Derivation {
     arena.large_bytes += large;
     arena.large_blocks += cell(record.large_blocks);
 
-    node.occupancy = survey(record.arena, {}, node, cores);
-    if (node.grown_bytes != 0) {
-      node.grown_occupancy = survey(record.growth, row(record.vacant), node, cores);
-    }
+    survey(record, node, cores);
     for (const Core& core : cores) {
       arena.refills += core.refills;
       arena.flushes += core.flushes;
@@ -195,10 +194,40 @@ class Derivation {
     return cores;
   }
 
+  void survey(const NodeRecord& record, Node& node, std::vector<Core>& cores) {
+    const Values lengths = row(record.large_lengths);
+    const Values places = row(record.large_places);
+    require(places.size() <= kMaxPlaces);
+    require(places.empty() || (!lengths.empty() && std::ranges::max(lengths) <= kMaxCachedLength));
+    // A cached large block counts as free.
+    const auto free_slabs = [&](const ZoneRecord& zone, uint64_t address) {
+      Values free = row(zone.free_slabs);
+      for (size_t place = 0; place < places.size(); ++place) {
+        if (places[place] < address || places[place] == 0) continue;
+        const uint64_t first = (places[place] - address) / block_.slab_size;
+        const uint64_t end = first + lengths[place * lengths.size() / places.size()];
+        for (uint64_t slab = first; slab < end && slab / 32 < free.size(); ++slab) {
+          free[slab / 32] |= uint64_t{1} << slab % 32;
+        }
+      }
+      return free;
+    };
+    node.occupancy =
+        survey(record.arena, free_slabs(record.arena, record.address), {}, node, cores);
+    if (node.grown_bytes != 0) {
+      node.grown_occupancy = survey(record.growth, free_slabs(record.growth, record.growth_address),
+                                    row(record.vacant), node, cores);
+    }
+    // A request between two lengths would be rounded up, and not fit.
+    const auto longer = std::ranges::upper_bound(lengths, node.largest_free_run / block_.slab_size);
+    if (longer != lengths.begin() && longer != lengths.end()) {
+      node.largest_free_run = longer[-1] * block_.slab_size;
+    }
+  }
+
   // Returns the zone's occupancy, and notes its largest free run and its cores' homes.
-  std::vector<uint8_t> survey(const ZoneRecord& zone, const Values& vacant, Node& node,
-                              std::vector<Core>& cores) {
-    const Values free = row(zone.free_slabs);
+  std::vector<uint8_t> survey(const ZoneRecord& zone, const Values& free, const Values& vacant,
+                              Node& node, std::vector<Core>& cores) {
     const Values homes = row_of(free.size(), zone.homes);
     std::vector<uint8_t> occupancy;
     uint64_t run = 0;

@@ -66,6 +66,11 @@ struct NodeRecord {
   ZoneRecord arena;
   ZoneRecord growth;
   Cells vacant;  // a bit for each SuperSlab of the growth that is not mapped
+
+  // Freed large blocks that have kept their slabs.
+  uint64_t growth_address;
+  Cells large_lengths;  // in slabs, for each shelf; ascending, and no block has a length between
+  Cells large_places;   // an address or 0; the same number for each shelf
 };
 
 struct ArenaRecord {

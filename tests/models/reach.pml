@@ -2,7 +2,9 @@
  * free map, and refresh the tree that says how long a run can start in each. Here a word is one
  * unit and has a leaf of its own.
  *
- * Shown: at rest, every entry of the tree is exact.
+ * A release raises the leaves from one look. A claim corrects them, or leaves them as they are.
+ *
+ * Shown: at rest no leaf is too low, and the root is exact.
  */
 #define THREADS 3
 
@@ -42,32 +44,52 @@ inline settle(cell, is_leaf) {
   od
 }
 
+inline raise(cell) {
+#ifdef BUG_a_release_may_lower
+  atomic { wrote = cell != end - word; cell = end - word }
+#else
+  atomic { wrote = cell < end - word; cell = (wrote -> end - word : cell) }
+#endif
+}
+
 proctype thread() {
-  byte word, last, seen, wanted;
-  bool wrote;
+  byte word, last, end, seen, wanted;
+  bool releases, wrote;
 
   atomic {
     started == _pid - 1; /* the threads are alike, so one order of starting stands for all */
     started++;
     if :: last = 0 :: last = 1 fi;
-    free[last] = !free[last]
+    free[last] = !free[last];
+    releases = free[last]
   }
+  if
+  :: !releases -> goto done
+  :: skip
+  fi;
 #ifdef BUG_the_word_before_is_forgotten
   word = last;
 #else
   word = (last == 1 && free[0] -> 0 : last);
 #endif
+  end = (releases -> last + free[last] : 0);
+  end = (end == 1 && last == 0 -> 1 + free[1] : end);
   do
-  :: settle(leaf[word], true);
+  :: if
+    :: releases -> raise(leaf[word])
+    :: else -> settle(leaf[word], true)
+    fi;
     if
     :: wrote -> settle(root, false)
     :: else
     fi;
     if
     :: atomic { word < last; word++; wrote = false }
-    :: atomic { word == last; finished++; word = 0; last = 0; wrote = false }; break
+    :: word == last -> break
     fi
-  od
+  od;
+done:
+  atomic { finished++; word = 0; last = 0; end = 0; releases = false; wrote = false }
 }
 
 init {
@@ -78,5 +100,5 @@ init {
     run thread(); run thread(); run thread()
   }
   finished == THREADS;
-  assert(leaf[0] == REACH(0) && leaf[1] == REACH(1) && root == (leaf[0] | leaf[1] << 2))
+  assert(leaf[0] >= REACH(0) && leaf[1] >= REACH(1) && root == (leaf[0] | leaf[1] << 2))
 }

@@ -50,6 +50,13 @@ def test_100_mib_held_and_half_freed_on_another_thread(build, tenant, arena, bac
     assert 0 < halved["largest_free_run_bytes"] <= halved["free_bytes"]
 
 
+def test_a_cached_large_block_counts_as_free(build, tenant, arena):
+    subject = tenant(arena(backing="thp", size="512MiB")).do(f"hold 1 {8 * MIB}")
+    held = status(build, subject.pid)["largest_free_run_bytes"]
+    freed = status(build, subject.do("halve").pid)["largest_free_run_bytes"]
+    assert freed - held == pytest.approx(8 * MIB, abs=2 * MIB)
+
+
 def test_the_table_has_nodes_cores_and_classes(build, tenant):
     text = hugeslab(build.cli, "status", tenant().do("hold 1000 2048").pid).stdout
     assert "arena default: backing thp, 2 MiB pages, rseq front" in text

@@ -69,6 +69,15 @@ TEST(SizeClasses, RunsWasteLittleAndDivideExactly) {
   }
 }
 
+TEST(SizeClasses, LargeBlocksRoundUpByAtMostASixteenth) {
+  for (size_t slabs = 1; slabs <= 2 * kMaxCachedSlabs; ++slabs) {
+    const size_t rounded = slabs_for(slabs * kSlabSize);
+    const auto* const shelf = std::ranges::lower_bound(LargeCache::kLengths, slabs);
+    EXPECT_EQ(rounded, slabs <= kMaxCachedSlabs ? *shelf : slabs);
+    EXPECT_LE(rounded - slabs, slabs / 16);
+  }
+}
+
 class HintSetsModel {
  public:
   // Around the sizes at which the tree gains a level.
@@ -84,7 +93,6 @@ class HintSetsModel {
 
     const auto above = expected.lower_bound(member);
     const auto beyond = expected.upper_bound(member);
-    REQUIRE(hints_.lowest(set, member) == (above == expected.end() ? kNone : *above));
     REQUIRE(hints_.highest(set, member) ==
             (beyond == expected.begin() ? kNone : *std::prev(beyond)));
     REQUIRE(hints_.contains(set, member) == expected.contains(member));
@@ -100,10 +108,10 @@ class HintSetsModel {
 
   void finish() {
     for (unsigned set = 0; set < std::size(reference_); ++set) {
-      for (const size_t member : reference_[set]) {
-        REQUIRE(hints_.lowest(set) == member && hints_.erase(set, member));
+      for (auto member = reference_[set].rbegin(); member != reference_[set].rend(); ++member) {
+        REQUIRE(hints_.highest(set) == *member && hints_.erase(set, *member));
       }
-      REQUIRE(hints_.highest(set) == kNone && hints_.lowest(set, members_) == kNone);
+      REQUIRE(hints_.highest(set) == kNone);
     }
   }
 
@@ -169,7 +177,14 @@ class RunMapModel {
   void claim_short(size_t count, size_t word) {
     size_t first = word * 32 + 31;
     while (first != kNone && !fits(first, count)) --first;
-    REQUIRE(map_.word_with_room(count, word) == (first == kNone ? kNone : first / 32));
+    // A hint that is too high misleads one search only.
+    size_t found = map_.word_with_room(count, word);
+    while (found != kNone && (first == kNone || found != first / 32)) {
+      REQUIRE(map_.claim_in_word(found, count) == kNone);
+      const size_t misled = std::exchange(found, map_.word_with_room(count, word));
+      REQUIRE(found != misled);
+    }
+    REQUIRE(found == (first == kNone ? kNone : first / 32));
     if (first / 32 != word) first = kNone;
     REQUIRE(map_.claim_in_word(word, count) == first);
     if (first != kNone) free_.replace(first, count, count, '0');

@@ -1,6 +1,8 @@
 // Whole heaps of shapes that the machine doesn't have, driven by one thread that plays every CPU.
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "heap_rig.hpp"
 
 namespace hugeslab::heap {
@@ -302,6 +304,69 @@ TEST_P(Shapes, ALargeBlockGrowsAndShrinksInPlace) {
   EXPECT_FALSE(rig->resize(block, 2 * MiB));
 }
 
+TEST_P(Shapes, AFreedLargeBlockServesTheNextOfItsLengthOnAnyCpu) {
+  Rig& rig = build(with_cpus(2, 512 * MiB));
+  for (size_t size = 300 * KiB; size <= 8 * MiB; size += size / 8) {
+    void* const hole = rig.allocate(9 * MiB);  // too large to be cached, and first to fit
+    void* const block = std::memset(rig.allocate(size), 0xa5, size);
+    rig.release_all({hole, block});
+    EXPECT_EQ(rig->totals().live_bytes, 0U);
+    EXPECT_EQ(rig->usable_size(block), 0U);
+    EXPECT_EQ(rig->validate(), "");
+
+    cpu_.move_to(1);
+    ASSERT_EQ(rig.allocate({.size = size - 100, .zeroed = true}), block) << size;
+    EXPECT_TRUE(is_zero(block, size));
+    rig.release(block);
+    rig->nodes()[0]->evict_large();
+    cpu_.move_to(0);
+  }
+}
+
+TEST_P(Shapes, CachedLargeBlocksGiveWay) {
+  Rig& rig = build({.nodes = {256 * MiB}, .cpus = {{0}}, .reserve_bytes = GiB});
+  const auto blocks = rig.allocate_many(MiB, 4);
+  rig.release_all({blocks[1], blocks[2], blocks[3]});
+  EXPECT_TRUE(rig->resize(blocks[0], 3 * MiB));
+
+  void* const aligned = rig.allocate({.size = MiB, .alignment = 8 * MiB});
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(aligned) % (8 * MiB), 0U);
+  rig.release_all({blocks[0], aligned});
+  EXPECT_NE(rig.allocate(rig.capacity()), nullptr);
+  EXPECT_EQ(rig->totals().grown_bytes, 0U);
+  EXPECT_EQ(rig->events.drains, 0U);
+}
+
+TEST_P(Shapes, AHeapFreedInRandomOrderIsNotHeldByItsCaches) {
+  Rig& rig = build(with_cpus(2, 256 * MiB));
+  const Pool& pool = rig->nodes()[0]->pools[class_of(512)];
+  auto blocks = rig.allocate_many(512, 200'000);
+  std::shuffle(blocks.begin(), blocks.end(), std::minstd_rand(blocks.size()));
+  cpu_.move_to(1);
+  rig.release_all(blocks);
+  EXPECT_LE(rig->totals().slab_bytes, MiB);
+
+  // The first refill brings the pool back into use, even for a core that only ever frees.
+  cpu_.move_to(0);
+  blocks = rig.allocate_many(512, 1000);
+  std::shuffle(blocks.begin(), blocks.end(), std::minstd_rand(blocks.size()));
+  cpu_.move_to(1);
+  rig.release_all(blocks);
+  EXPECT_GT(pool.cached_blocks(), 500U);
+}
+
+TEST_P(Shapes, OnlySmallBlocksOfTheOwnNodeHaveAQuickSize) {
+  Rig& rig = build(kTwoNodes);
+  void* const block = rig.allocate(100);
+  EXPECT_EQ(rig->try_usable_size(block), GetParam() == FrontKind::kRseq ? 112U : 0U);
+  EXPECT_EQ(rig->try_usable_size(rig.allocate(MiB)), 0U);
+  EXPECT_EQ(rig->try_usable_size(&block), 0U);
+  for (const int cpu : {1, PretendCpu::kUnregistered}) {
+    cpu_.move_to(cpu);
+    EXPECT_EQ(rig->try_usable_size(block), 0U);
+  }
+}
+
 TEST_P(Shapes, ZeroedBlocksAreZeroAfterAnyReuse) {
   Rig& rig = build({.nodes = {4 * MiB}, .cpus = {{0}}, .reserve_bytes = 64 * MiB});
   for (const size_t size : {size_t{480}, 700 * KiB, 20 * KiB, 3 * MiB, size_t{480}, size_t{480}}) {
@@ -395,6 +460,17 @@ TEST_F(Damage, AWrongTag) {
 TEST_F(Damage, ALostTag) {
   tag_of(large_) = kNoTag;
   expect_fault("free or tagged");
+}
+
+TEST_F(Damage, ALiveLargeBlockInTheCache) {
+  node_.large_cache.put(large_, MiB / kSlabSize, 1);
+  expect_fault("closed, and on its shelf");
+}
+
+TEST_F(Damage, ALargeBlockCachedTwice) {
+  const size_t slabs = node_.arena.close_large(large_);
+  for (int time = 0; time < 2; ++time) node_.large_cache.put(large_, slabs, 2);
+  expect_fault("large block is cached once");
 }
 
 TEST_F(Damage, ALeakedSlab) {

@@ -92,6 +92,29 @@ TEST_P(Threads, GrowAndTrimAtOnce) {
   EXPECT_EQ(rig->totals().grown_bytes, 0U);
 }
 
+// Few lengths, so that threads meet on the same shelves. One request empties the cache under them.
+TEST_P(Threads, ShareLargeBlocksThroughTheCache) {
+  Rig rig(GetParam(), {.nodes = {128 * MiB}});
+  in_threads(4, [&](unsigned index) {
+    std::minstd_rand random(index + 1);
+    for (unsigned step = 0; step < kSteps / 4; ++step) {
+      const size_t size = (5 + random() % 3) * kSlabSize;
+      void* const block = rig.allocate(size);
+      ASSERT_NE(block, nullptr);
+      if (step % 8 == 0) rig->resize(block, size + 6 * kSlabSize);
+      Stamp* const stamp = Stamp::put(block, rig->usable_size(block));
+      Stamp* const other = exchange_[random() % 16].exchange(stamp, std::memory_order_acq_rel);
+      if (other != nullptr) rig.release(other->remove());
+      if (step % 512 == 0) rig.release_all(rig.allocate_many(rig.capacity(), 1));
+    }
+  });
+  for (auto& place : exchange_) {
+    if (Stamp* const stamp = place.exchange(nullptr)) rig.release(stamp->remove());
+  }
+  EXPECT_EQ(rig->validate(), "");
+  EXPECT_TRUE(rig.is_whole());
+}
+
 // Sees each block's node. Only the thread itself changes its CPU, so it knows where it is.
 struct LocalityCheck {
   void* seen(void* block) {
