@@ -52,6 +52,7 @@ class Doctor {
     examine_rseq();
     examine_userfaultfd();
     examine_cgroup();
+    examine_memory_limit();
     examine_inspection();
     if (uses(Backing::kReserved)) examine_daemon();
     for (const auto& [node, pages] : demand_) examine_fit(node, pages);
@@ -169,6 +170,24 @@ class Doctor {
         fmt::format("{}; the hugetlb arenas need {}.", text, format_size(needed)),
         fmt::format("Run `echo {} > {}`. In Kubernetes, raise the container's hugepages-2Mi.",
                     limit->bytes - limit->room + needed, limit->file));
+  }
+
+  // Filling a thp arena past this limit gives no error. The kernel swaps, or kills the process.
+  void examine_memory_limit() {
+    const auto limit = lease::lowest_memory_limit();
+    if (!limit) return;
+    for (const config::Arena& arena : file_.arenas) {
+      const bool chosen = arena.backing == Backing::kThp;
+      if (!chosen && arena.if_unavailable != config::IfUnavailable::kThp) continue;
+      const size_t needed = config::total_pages(config::plan(arena, topology_)) * kHugePage;
+      if (needed < limit->bytes) continue;
+      add(chosen ? Finding::kFailure : Finding::kWarning, "cgroup",
+          fmt::format("{}: arena {:?} takes {} of ordinary memory{}, and {} allows {} in all.",
+                      arena.where, arena.name, format_size(needed),
+                      chosen ? "" : " if it falls back", limit->file, format_size(limit->bytes)),
+          "Make the arena smaller, or raise that limit past it: `MemoryMax=` in a unit, "
+          "`limits.memory` in Kubernetes.");
+    }
   }
 
   void examine_inspection() {

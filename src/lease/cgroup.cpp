@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <string_view>
+#include <vector>
 
 #include "os/file.hpp"
 
@@ -10,16 +11,10 @@ namespace hugeslab::lease {
 namespace {
 
 struct Hierarchy {
-  std::string_view marker;  // ahead of the path in /proc/self/cgroup
-  const char* mount;
+  std::string marker;  // ahead of the path in /proc/self/cgroup
+  std::string mount;
   const char* limit;
   const char* usage;
-};
-
-constexpr Hierarchy kHierarchies[] = {
-    {"\n0::", "/sys/fs/cgroup", "max", "current"},
-    {"\n0::", "/sys/fs/cgroup/unified", "max", "current"},
-    {":hugetlb:", "/sys/fs/cgroup/hugetlb", "limit_in_bytes", "usage_in_bytes"},
 };
 
 // No limit is spelled "max", or as a number just under 2^63.
@@ -31,12 +26,17 @@ std::optional<size_t> read_bytes(const std::string& path) {
   return bytes;
 }
 
-}  // namespace
-
-std::optional<CgroupLimit> tightest_cgroup_limit() {
+// Of this cgroup and of those above it.
+std::vector<CgroupLimit> limits(const std::string& controller,
+                                std::initializer_list<const char*> counters) {
+  const Hierarchy hierarchies[] = {
+      {"\n0::", "/sys/fs/cgroup", "max", "current"},
+      {"\n0::", "/sys/fs/cgroup/unified", "max", "current"},
+      {':' + controller + ':', "/sys/fs/cgroup/" + controller, "limit_in_bytes", "usage_in_bytes"},
+  };
   const std::string groups = '\n' + os::read_file("/proc/self/cgroup").value_or("");
-  std::optional<CgroupLimit> tightest;
-  for (const Hierarchy& hierarchy : kHierarchies) {
+  std::vector<CgroupLimit> found;
+  for (const Hierarchy& hierarchy : hierarchies) {
     size_t start = groups.find(hierarchy.marker);
     if (start == std::string::npos) continue;
     start += hierarchy.marker.size();
@@ -44,18 +44,32 @@ std::optional<CgroupLimit> tightest_cgroup_limit() {
     if (!group.ends_with('/')) group += '/';
 
     for (; group.starts_with('/'); group.resize(group.rfind('/') + 1)) {
-      for (const char* counter : {"hugetlb.2MB.", "hugetlb.2MB.rsvd."}) {
+      for (const char* counter : counters) {
         const std::string stem = hierarchy.mount + group + counter;
         const auto bytes = read_bytes(stem + hierarchy.limit);
         if (!bytes) continue;
         const size_t used = read_bytes(stem + hierarchy.usage).value_or(0);
-        const size_t room = *bytes - std::min(*bytes, used);
-        if (!tightest || room < tightest->room) tightest = {stem + hierarchy.limit, *bytes, room};
+        found.push_back({stem + hierarchy.limit, *bytes, *bytes - std::min(*bytes, used)});
       }
       group.pop_back();
     }
   }
-  return tightest;
+  return found;
+}
+
+std::optional<CgroupLimit> least(const std::vector<CgroupLimit>& all, size_t CgroupLimit::* key) {
+  if (all.empty()) return std::nullopt;
+  return std::ranges::min(all, {}, key);
+}
+
+}  // namespace
+
+std::optional<CgroupLimit> tightest_cgroup_limit() {
+  return least(limits("hugetlb", {"hugetlb.2MB.", "hugetlb.2MB.rsvd."}), &CgroupLimit::room);
+}
+
+std::optional<CgroupLimit> lowest_memory_limit() {
+  return least(limits("memory", {"memory."}), &CgroupLimit::bytes);
 }
 
 }  // namespace hugeslab::lease

@@ -1,4 +1,4 @@
-// The hugetlb controller's limits on this process.
+// The cgroups' limits on this process.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,10 @@ struct CgroupLimit {
   size_t room = 0;  // bytes that can still be charged
 };
 
-// The limit with the least room, over this cgroup and those above it; nothing if there is none.
+// The hugetlb limit with the least room, over this cgroup and those above it, if there is one.
 std::optional<CgroupLimit> tightest_cgroup_limit();
+
+// The same for ordinary memory. Its `room` means little, since the page cache gives way.
+std::optional<CgroupLimit> lowest_memory_limit();
 
 }  // namespace hugeslab::lease

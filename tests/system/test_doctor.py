@@ -150,6 +150,14 @@ def test_a_cgroup_limit_below_the_arena(build, config, root):
     assert f"echo {8 << 20} > /sys/fs/cgroup/hugetlb.2MB.max" in finding["fix"]
 
 
+@pytest.mark.parametrize(("limit", "fails"), [(4 << 20, True), (64 << 20, False)])
+def test_a_memory_limit_against_a_thp_arena(build, config, root, limit, fails):
+    path = config(arena_toml("a", cores=[0], size="8M", backing="thp"))
+    wrapper = with_file("/sys/fs/cgroup/memory.max", str(limit))
+    findings = doctor(build.cli, path, expect=int(fails), wrapper=wrapper)
+    assert ("MemoryMax=" in findings.get("cgroup", {}).get("fix", "")) == fails
+
+
 def test_output_that_is_lost_is_a_failure(build):
     with open("/dev/full", "w") as full:
         command = [build.cli, "check", "--config", EXAMPLES[0]]
