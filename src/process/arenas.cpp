@@ -36,9 +36,9 @@ std::span<Arena* const> arenas() {
 void open_arena(Arena& arena, const Choice& choice) {
   const size_t count = arenas().size();
   if (count == kMaxArenas) throw Error("a process can open at most 16 arenas", EMFILE);
+  if (choice.settings.backing != config::Backing::kThp) lock_all_forks();
   arena.open(choice);
   guard_forks();
-  if (arena.is_hugetlb()) lock_all_forks();
   open_arenas[count] = &arena;
   open_count.store(count + 1, std::memory_order_release);
   publish();

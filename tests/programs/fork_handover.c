@@ -1,7 +1,10 @@
 // What the parent of an exact fork goes through while its child copies a large heap.
+#include <fcntl.h>
+#include <linux/capability.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "forking.h"
 
@@ -117,6 +120,71 @@ static void locked_memory(void) {
   EXPECT((size_t)usage.ru_maxrss * KIB < kSize / 2);
 }
 
+// The child must not see what the parent writes next.
+static void one_moment(void) {
+  memset(block, 'a', kSize);
+  const pid_t child = fork_to_expect('a');
+  for (size_t at = kSize; at > 0; at -= MIB) ((volatile char*)block)[at - 1] = 'b';
+  EXPECT(outcome_of(child) == 0);
+}
+
+static void* log_on(void* unused) {
+  for (;; usleep(50)) {
+    for (int stream = 1; stream <= 2; ++stream) EXPECT(write(stream, "a line\n", 7) == -1);
+  }
+  return unused;
+}
+
+// Without the capability, the way through /dev/userfaultfd leaves descriptor 2 free for a socket.
+static void closed_streams(void) {
+  struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+  struct __user_cap_data_struct sets[2];
+  EXPECT(syscall(SYS_capget, &header, sets) == 0);
+  if (access("/dev/userfaultfd", R_OK | W_OK) == 0) sets[0].effective &= ~(1U << CAP_SYS_PTRACE);
+  EXPECT(syscall(SYS_capset, &header, sets) == 0 && close_range(0, 2, 0) == 0);
+  start_thread(log_on, 0);
+  for (int round = 0; round < 10; ++round) one_moment();
+  for (int stream = 0; stream <= 2; ++stream) EXPECT(fcntl(stream, F_GETFD) == -1);
+}
+
+static void few_descriptors(void) {
+  EXPECT(close_range(3, ~0U, 0) == 0);
+  for (rlim_t spare = 0; spare <= 6; ++spare) {
+    EXPECT(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3 + spare, 64}) == 0);
+    const pid_t child = fork_to_expect('a');
+    EXPECT(spare < 6 ? child == -1 && errno == ENOMEM : outcome_of(child) == 0);
+  }
+}
+
+static void* flush_all(void* unused) {
+  fflush(NULL);
+  return unused;
+}
+
+static void* fork_late(void* unused) {
+  usleep(50000);
+  const pid_t child = fork_to_expect('a');
+  EXPECT(child == -1 ? errno == ENOMEM : outcome_of(child) == 0);
+  return unused;
+}
+
+// The fork waits for the flush, and that for this thread. A slow start only makes it an easier
+// case.
+static void priority_mutex_during_a_fork(void) {
+  alarm(30);
+  pthread_t forker;
+  flockfile(stdout);
+  start_thread(flush_all, 0);
+  EXPECT(pthread_create(&forker, NULL, fork_late, NULL) == 0);
+  usleep(150000);
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setprotocol(&attributes, PTHREAD_PRIO_INHERIT);
+  EXPECT(pthread_mutex_init(malloc(sizeof(pthread_mutex_t)), &attributes) == 0);
+  funlockfile(stdout);
+  EXPECT(pthread_join(forker, NULL) == 0);
+}
+
 int main(int argc, char** argv) {
   block = malloc(kSize);
   EXPECT(block);
@@ -129,6 +197,10 @@ int main(int argc, char** argv) {
                                CASE(killed_child_beside_spawns),
                                CASE(failed_clone),
                                CASE(locked_memory),
+                               CASE(one_moment),
+                               CASE(closed_streams),
+                               CASE(few_descriptors),
+                               CASE(priority_mutex_during_a_fork),
                                {0}};
   return run_case(cases, argc, argv);
 }

@@ -15,7 +15,8 @@ int main(int argc, char** argv) {
     unsigned number;
   } calls[] = {{"rseq", SYS_rseq},   {"membarrier", SYS_membarrier},
                {"mbind", SYS_mbind}, {"set_mempolicy", SYS_set_mempolicy},
-               {"prctl", SYS_prctl}, {"sysinfo", SYS_sysinfo}};
+               {"prctl", SYS_prctl}, {"sysinfo", SYS_sysinfo},
+               {"ppoll", SYS_ppoll}, {"pidfd_send_signal", SYS_pidfd_send_signal}};
   size_t call = 0;
   EXPECT(argc > 2);
   while (strcmp(calls[call].name, argv[1]) != 0) EXPECT(++call < sizeof calls / sizeof *calls);

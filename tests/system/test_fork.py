@@ -142,10 +142,20 @@ def test_an_inexact_copy_is_seen_to_tear_but_can_allocate(build, arena):
         "stopped_child",
         "failed_clone",
         "locked_memory",
+        "closed_streams",
+        "few_descriptors",
+        "priority_mutex_during_a_fork",
     ],
 )
 def test_the_parent_of_an_exact_fork(build, arena, case):
     run([build.program("fork_handover"), case], arena(size="256MiB"))
+
+
+def test_a_child_that_can_be_neither_awaited_nor_killed_keeps_the_pages(build, arena):
+    env, sandbox = arena(size="256MiB"), build.program("sandbox")
+    command = [sandbox, "ppoll", sandbox, "pidfd_send_signal"]
+    command += ["/usr/bin/env", f"LD_PRELOAD={env.pop('LD_PRELOAD')}"]
+    assert run([*command, build.program("fork_handover"), "one_moment"], env).stderr == ""
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -11,7 +11,13 @@
 namespace hugeslab::process {
 namespace {
 
+constexpr char kPriorityMutex[] =
+    "PTHREAD_PRIO_INHERIT mutex, which can't be locked during an exact copy. Keep such mutexes in "
+    "static or mmap memory, or set threaded_fork = \"copy\" if the child only calls exec or the "
+    "threads are idle.";
+
 std::atomic<bool> has_priority_mutex[kMaxArenas];  // in the order of arenas()
+std::atomic<bool> handing_over;
 
 size_t index_of(const Arena& arena) {
   return std::ranges::find(arenas(), &arena) - arenas().begin();
@@ -48,15 +54,16 @@ bool is_in_hugetlb_arena(const void* address) {
   });
 }
 
-// A fork that has already looked holds the lock until the pages are withheld. The mutex's first
-// write then waits for its page, and no later fork takes that away again.
+// Each side sets its flag and then reads the other's. A fork that has missed ours is waited for:
+// the mutex's first write then waits for its page, and no later fork takes that away again. Not
+// `opening`, whose holder may be waiting for a lock of glibc's that this thread has.
 void note_priority_mutex(const void* address) {
   if (!is_in_hugetlb_arena(address)) return;
-  std::atomic<bool>& noted = has_priority_mutex[index_of(*arena_of(address))];
-  if (noted) return;
-  const Undisturbed undisturbed;
-  const std::lock_guard lock(opening);
-  noted = true;
+  has_priority_mutex[index_of(*arena_of(address))] = true;
+  while (handing_over) {
+    const Undisturbed undisturbed;
+    usleep(100);
+  }
 }
 
 void Attempt::prepare() {
@@ -83,11 +90,8 @@ Method Attempt::choose_method(const Arena& arena) {
   if (settings.threaded_fork == config::ThreadedFork::kCopy) return Method::kBesideThreads;
   if (has_priority_mutex[index_of(arena)]) {
     if (other_threads_end()) return Method::kAlone;
-    throw Error("this process has threads and has made a PTHREAD_PRIO_INHERIT mutex in arena \"" +
-                settings.name +
-                "\", which can't be locked during an exact copy. Keep such mutexes in static or "
-                "mmap memory, or set threaded_fork = \"copy\" if the child only calls exec or the "
-                "threads are idle.");
+    throw Error("this process has threads, and in arena \"" + settings.name + "\" has made a " +
+                kPriorityMutex);
   }
   if (handover_.open()) return Method::kHandover;
 
@@ -102,10 +106,20 @@ Method Attempt::choose_method(const Arena& arena) {
 
 pid_t Attempt::fork(const os::ForkCall& call) {
   fill_copies();
-  const pid_t pid = handover_.fork(call);
+  handing_over = handed_over_[0] != nullptr;
+  const pid_t pid = has_new_priority_mutex() ? -ENOMEM : handover_.fork(call);
+  handing_over = false;
   if (pid == 0) set_up_child();
   if (pid > 0) count_copies();
   return pid;
+}
+
+bool Attempt::has_new_priority_mutex() {
+  const bool found = std::ranges::any_of(copies(), [](const Copy& copy) {
+    return copy.method == Method::kHandover && has_priority_mutex[index_of(copy.arena)];
+  });
+  if (found) os::log("fork refused: another thread has just made a %s", kPriorityMutex);
+  return found;
 }
 
 void Attempt::fill_copies() {

@@ -26,6 +26,7 @@ class Attempt {
 
  private:
   Method choose_method(const Arena& arena);
+  bool has_new_priority_mutex();
   std::span<Copy> copies() { return {copies_, count_}; }
 
   bool threaded_ = false;

@@ -11,6 +11,7 @@
 
 #include <csignal>
 
+#include "os/file.hpp"
 #include "os/log.hpp"
 #include "os/memory.hpp"
 
@@ -49,6 +50,23 @@ class Watchdog {
   int timer_ = -1;
 };
 
+// Keeps new descriptors off the numbers of closed standard streams. A daemon may still write to
+// those, and a log line would pass for the child's word that it is through.
+class StreamsTaken {
+ public:
+  StreamsTaken() {
+    for (os::Fd& filler : fillers_) {
+      filler = os::Fd(::open("/", O_PATH | O_CLOEXEC));  // reads and writes still give EBADF
+      if (filler.get() < STDERR_FILENO) continue;
+      if (filler.get() > STDERR_FILENO) filler = {};
+      break;
+    }
+  }
+
+ private:
+  os::Fd fillers_[3];
+};
+
 void close_end(int& end) {
   if (end >= 0) syscall(SYS_close, std::exchange(end, -1));
 }
@@ -79,10 +97,11 @@ Handover::~Handover() {
 }
 
 bool Handover::open() {
+  const StreamsTaken taken;
   return faults_ || ((pipe_[0] >= 0 || pipe2(pipe_, O_CLOEXEC) == 0) && faults_.open());
 }
 
-// All that can fail for want of resources is done here, while fork() can still say so.
+// What can fail for want of resources is done here, before any page is withheld.
 void Handover::prepare(std::span<Copy* const> copies) {
   size_t count = 0;
   for (const Copy* copy : copies) count += copy->bytes() / kHugePage;
@@ -91,7 +110,8 @@ void Handover::prepare(std::span<Copy* const> copies) {
                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (table == MAP_FAILED) throw_errno("can't map a table of the arena's pages");
   pages_ = {static_cast<Page*>(table), count};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sockets_) != 0 ||
+  if (const StreamsTaken taken;
+      socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sockets_) != 0 ||
       !faults_.send(sockets_[1])) {
     throw_errno("can't make a socket to the child (raise ulimit -n)");
   }
@@ -120,7 +140,11 @@ pid_t Handover::fork(const os::ForkCall& call) {
   for_each_part([](const Copy&, const Copy::Part& part) {
     os::populate(part.range.data(), part.range.size());
   });
-  if (withheld) return pid;
+  if (withheld && pid != -EMFILE && pid != -ENFILE) return pid;
+  if (withheld) {
+    os::log("fork refused: no descriptor is left for the child's pidfd. Raise ulimit -n.");
+    return -ENOMEM;
+  }
   os::log(
       "fork refused: can't hand the arena's pages to the child: %s. threaded_fork = \"exact\" "
       "needs Linux 5.18, and no other userfaultfd on the heap.",
@@ -162,16 +186,20 @@ void Handover::see_off(pid_t child) {
   close_end(pipe_[1]);
   // The caller may stop the child as soon as fork() returns, so its watchdog must be set by then.
   timespec left = kPatience;
-  const int ready = first_ready(&left, pidfd_, sockets_[1]);
+  int ready = first_ready(&left, pidfd_, sockets_[1]);
   if (ready == sockets_[1]) {
     skip_byte(sockets_[1]);
-    if (await_sole_holder()) return skip_byte(sockets_[0]);  // which drops the spare
+    ready = await_sole_holder();
   }
-  // The child is through, or dead, or is killed before it can use a torn copy.
-  if (ready < 0) syscall(SYS_pidfd_send_signal, pidfd_, SIGKILL, nullptr, 0);
+  const bool killed = ready < 0 && syscall(SYS_pidfd_send_signal, pidfd_, SIGKILL, nullptr, 0) == 0;
+  // A child that may go on copying must keep the pages, even if a sandbox has denied the kill.
+  if (ready == pipe_[0] || (ready < 0 && !killed))
+    return skip_byte(sockets_[0]);  // drops the spare
+
+  close_end(pipe_[0]);  // room for the spare, should other threads have filled the table
   faults_.receive(sockets_[0]);
   let_go();
-  if (ready >= 0) return;
+  if (!killed) return;
   os::log(
       "killed child %d, which did not run for %ld s after the fork while this process was "
       "waiting for it to copy the heap.",
@@ -182,11 +210,9 @@ void Handover::see_off(pid_t child) {
 // descriptor must be the last. But a process that another thread spawned meanwhile has one too, and
 // shares our memory: if its execve waits for a page and the child dies, it waits for itself.
 //
-// The pipe hangs up once all such processes have called exec or exited. False if the child is
-// through or dead before that, and its watchdog sees to it that it will be one or the other.
-bool Handover::await_sole_holder() {
-  return first_ready(nullptr, pipe_[0], sockets_[1], pidfd_) == pipe_[0];
-}
+// The pipe hangs up once all such processes have called exec or exited. The child may be through or
+// dead before that, and its watchdog sees to it that it will be one or the other.
+int Handover::await_sole_holder() { return first_ready(nullptr, pipe_[0], sockets_[1], pidfd_); }
 
 void Handover::copy_all() {
   const Watchdog watchdog;

@@ -52,7 +52,7 @@ class Handover {
   bool withhold();
   void let_go();
   void see_off(pid_t child);
-  bool await_sole_holder();
+  int await_sole_holder();
 
   // In the child.
   void copy_all();
