@@ -86,7 +86,12 @@ static void* use_files(void* unused) {
   for (;;) {
     char* const buffer = malloc(8 * KIB);
     FILE* const file = fopen("/dev/zero", "re");
-    EXPECT(file && read(fileno(file), buffer, 8 * KIB) == 8 * KIB && fgetc(file) == 0);
+    EXPECT(file);
+    // A SIGCHLD that the forking thread has blocked can cut this short, but must not fail it.
+    for (ssize_t left = 8 * KIB, got = 0; left > 0; left -= got) {
+      EXPECT((got = read(fileno(file), buffer + 8 * KIB - left, left)) > 0);
+    }
+    EXPECT(fgetc(file) == 0);
     fclose(file);
     struct passwd entry, *found = NULL;
     EXPECT(getpwuid_r(0, &entry, buffer, 8 * KIB, &found) == 0 && found);
