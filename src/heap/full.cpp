@@ -79,10 +79,8 @@ void* Heap::allocate_when_full(const Request& request) {
 
 // Without the kernel: the own node with its caches emptied, then the others.
 void* Heap::take_anywhere(Node& own, const Request& request) {
-  void* block = evict_large(own) ? take(own, request) : nullptr;
-  if (block != nullptr) return block;
   reclaim_quietly(own);
-  block = take(own, request);
+  void* block = take(own, request);
   if (block != nullptr) return block;
   block = spill(own, request, false);
   if (block == nullptr) return spill(own, request, true);
@@ -110,14 +108,6 @@ void* Heap::grow(Node& own, const Request& request) {
     if (void* block = take(own, request)) return block;
   }
   return nullptr;
-}
-
-// The cache that frees the most slabs for the least work.
-bool Heap::evict_large(Node& node) {
-  reclaimers_.fetch_add(1);
-  const bool any = node.evict_large();
-  reclaimers_.fetch_sub(1);
-  return any;
 }
 
 // All that can be had without stopping anyone: this CPU's front, the node's caches, the runs in

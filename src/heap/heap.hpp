@@ -134,7 +134,6 @@ class Heap {
   void* take_anywhere(Node& own, const Request& request);
   void* grow(Node& own, const Request& request);
   void* spill(Node& own, const Request& request, bool reclaim);
-  bool evict_large(Node& node);
   void reclaim_quietly(Node& node);
   void drain(bool wait_for_turn);
   void await_drains() const;

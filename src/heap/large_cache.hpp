@@ -29,21 +29,35 @@ class LargeCache {
 
   // Here and below, `slabs` is a result of slabs_for(). Release and acquire hand the block's
   // contents and its header from its last owner to its next.
-  bool put(void* block, size_t slabs, size_t depth) {
+  bool put(void* block, size_t slabs) {
     if (slabs > kMaxCachedSlabs) return false;
-    for (Place& place : shelf(slabs).first(std::min(depth, kPlaces))) {
+    slabs_.add(slabs);  // first, so that a taker never brings it below zero
+    for (Place& place : shelf(slabs)) {
       void* held = place.load(std::memory_order_relaxed);
       if (held == nullptr && place.compare_exchange_strong(held, block, std::memory_order_release))
         return true;
     }
+    slabs_.subtract(slabs);
     return false;
   }
 
   void* take(size_t slabs) {
     if (slabs > kMaxCachedSlabs) return nullptr;
     for (Place& place : shelf(slabs)) {
-      if (place.load(std::memory_order_relaxed) == nullptr) continue;
-      if (void* block = place.exchange(nullptr, std::memory_order_acquire)) return block;
+      if (void* block = place.load(std::memory_order_relaxed); win(place, block)) return block;
+    }
+    return nullptr;
+  }
+
+  // Any block. The places take turns, so a length that is no longer asked for leaves in time.
+  void* take_next() {
+    const size_t hand = hand_;
+    for (size_t step = 1; step <= std::size(places_) && slabs_ != 0; ++step) {
+      Place& place = places_[(hand + step) % std::size(places_)];
+      if (void* block = place.load(std::memory_order_relaxed); win(place, block)) {
+        hand_ = hand + step;
+        return block;
+      }
     }
     return nullptr;
   }
@@ -54,15 +68,17 @@ class LargeCache {
     const auto from = reinterpret_cast<uintptr_t>(start);
     bool any = false;
     for (Place& place : places_) {
-      void* block = place.load(std::memory_order_relaxed);
+      void* const block = place.load(std::memory_order_relaxed);
       const auto at = reinterpret_cast<uintptr_t>(block);
-      if (block == nullptr || at < from || (at - from) / kSlabSize >= slabs) continue;
-      if (!place.compare_exchange_strong(block, nullptr, std::memory_order_acquire)) continue;
+      if (at < from || (at - from) / kSlabSize >= slabs || !win(place, block)) continue;
       give(block);
       any = true;
     }
     return any;
   }
+
+  // Too high while blocks come and go.
+  size_t slabs() const { return slabs_; }
 
   // Shelf after shelf, for the validator and for readers in other processes.
   std::span<const Place> places() const { return places_; }
@@ -73,7 +89,17 @@ class LargeCache {
     return std::span<Place, kPlaces>(&places_[index * kPlaces], kPlaces);
   }
 
+  bool win(Place& place, void* block) {
+    if (block == nullptr ||
+        !place.compare_exchange_strong(block, nullptr, std::memory_order_acquire))
+      return false;
+    slabs_.subtract(kLengths[(&place - places_) / kPlaces]);
+    return true;
+  }
+
   alignas(kCacheLine) Place places_[kLengths.size() * kPlaces];
+  Relaxed<size_t> slabs_;
+  Relaxed<size_t> hand_;
 };
 
 }  // namespace hugeslab::heap

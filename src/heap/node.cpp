@@ -1,6 +1,5 @@
 #include "heap/node.hpp"
 
-#include <cstring>
 #include <new>
 #include <string>
 
@@ -12,12 +11,6 @@ namespace {
 constexpr size_t kMaxFrontBudget = 32 * MiB;
 constexpr size_t kMaxBatchBytes = 64 * KiB;
 constexpr size_t kOutboxSlots = 32;
-
-// The cached large blocks of one length take at most this share of the node's free memory.
-constexpr size_t kLargeCacheShare = 32;
-
-// A grown block of this size goes back to the kernel when it is freed.
-constexpr size_t kVeryLarge = 64 * MiB;
 
 // How deep a front's stack can get. Where many cores share a small arena, `shrink` halves it.
 size_t stack_slots(unsigned stack, unsigned shrink) {
@@ -100,19 +93,11 @@ Front* Node::place_front(Layout& layout, unsigned shrink) {
 
 // The growth's metadata is not in the arena, so it is left untouched until there is any growth.
 size_t Node::take_blocks(unsigned tag, void** out, size_t wanted, Front* front) {
-  const size_t got = arena.take_blocks(tag, out, wanted, front ? &front->habits[0] : nullptr);
+  Habits* const habits = front ? &front->habits[0] : nullptr;
+  size_t got = arena.take_blocks(tag, out, wanted, habits);
+  if (got == 0 && evict_next_large()) got = arena.take_blocks(tag, out, wanted, habits);
   if (got != 0 || growth.bytes() == 0) return got;
   return growth.zone.take_blocks(tag, out, wanted, front ? &front->habits[1] : nullptr);
-}
-
-void* Node::take_large(size_t slabs, size_t alignment, bool zeroed) {
-  if (void* cached = alignment <= kSlabSize ? large_cache.take(slabs) : nullptr) {
-    zone_with(cached).open_large(cached);
-    return zeroed ? std::memset(cached, 0, slabs * kSlabSize) : cached;
-  }
-  void* const block = arena.take_large(slabs, alignment, zeroed);
-  if (block != nullptr || growth.bytes() == 0) return block;
-  return growth.zone.take_large(slabs, alignment, zeroed);
 }
 
 size_t Node::give_blocks(void* const* blocks, size_t count) {
@@ -121,31 +106,6 @@ size_t Node::give_blocks(void* const* blocks, size_t count) {
     done += zone_with(blocks[done]).give_blocks(blocks + done, count - done);
   }
   return done;
-}
-
-void Node::give_large(void* block) {
-  Zone& zone = zone_with(block);
-  const size_t slabs = zone.close_large(block);
-  const size_t all = bytes() / kSlabSize;
-  const size_t spare = all - std::min<size_t>(all, usage.slabs.now);
-  if (large_cache.put(block, slabs, spare / kLargeCacheShare / slabs)) return;
-
-  zone.give_large(block);
-  if (&zone == &growth.zone && slabs * kSlabSize >= kVeryLarge) {
-    const int saved_errno = errno;
-    growth.shrink(zone.slab_of(block), slabs);
-    errno = saved_errno;
-  }
-}
-
-bool Node::resize_large(void* block, size_t slabs) {
-  Zone& zone = zone_with(block);
-  return zone.resize_large(block, slabs) ||
-         (evict_large(block, slabs) && zone.resize_large(block, slabs));
-}
-
-bool Node::evict_large(const void* start, size_t slabs) {
-  return large_cache.evict(start, slabs, [&](void* block) { zone_with(block).give_large(block); });
 }
 
 void Node::empty_pools() {

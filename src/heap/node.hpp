@@ -52,7 +52,7 @@ class Node {
 
   size_t bytes() const { return arena.slab_count() * kSlabSize + growth.bytes(); }
 
-  // Together the fronts cache at most an eighth of the node's memory.
+  // Together the fronts' limits allow at most an eighth of the node's memory.
   size_t front_budget() const;
 
   // Where the arena's slabs start, behind the metadata.
@@ -71,6 +71,8 @@ class Node {
 
  private:
   Front* place_front(Layout& layout, unsigned shrink);
+  size_t large_slack() const;
+  bool evict_next_large();
 };
 
 }  // namespace hugeslab::heap

@@ -80,6 +80,7 @@ size_t RunMap::claim_lowest(size_t count, const Placement& placement) {
       const uint32_t starts = starts_of(window, std::min(count, kShortRun));
       at += starts >> at % 32 == 0 ? 32 - at % 32 : std::countr_zero(starts >> at % 32);
       at += -(at + placement.phase) & (placement.alignment - 1);
+      if (at >= placement.below) return kNone;
       if (at / 32 != word) break;
       if (const size_t free = free_from(at, count); free < count) {
         at += std::max<size_t>(free, 1);

@@ -18,6 +18,7 @@ inline constexpr size_t kNoFence = size_t{1} << 63;
 struct Placement {
   size_t alignment = 1;  // (first + phase) is a multiple of this power of two
   size_t phase = 0;
+  size_t below = kNone;
 };
 
 // Calls `visit(word, mask)` for each 32-bit word of a run, until it returns false.

@@ -40,14 +40,14 @@ struct SizeClass {
 // Steps of 16 bytes to 256, then eight to each doubling, and four from 32 KiB.
 //
 // Programs touch the start of a block most, and multiples of a round size would all start in the
-// same few cache sets. So from 2 to 32 KiB most classes are a line longer. Two in each doubling
-// stay round, for aligned requests.
+// same few cache sets. So from 2 to 32 KiB every other class is a line longer. The rest stay round,
+// for aligned requests.
 inline constexpr auto kClasses = [] {
   std::array<SizeClass, kLastClass + 1> classes = {};
   uint32_t round = 0;
   for (unsigned tag = 1; tag <= kLastClass; ++tag) {
     round += round < 256 ? 16 : std::bit_floor(round) / (round < 32 * KiB ? 8 : 4);
-    const bool skewed = round > 2 * KiB && round < 32 * KiB && tag % 4 != 0;
+    const bool skewed = round > 2 * KiB && round < 32 * KiB && tag % 2 != 0;
     const uint32_t size = round + (skewed ? kCacheLine : 0);
     uint16_t slabs = 1;
     while (slabs * kSlabSize % size > slabs * kSlabSize / 16) ++slabs;

@@ -9,19 +9,16 @@ Totals Heap::totals() const {
   size_t out_bytes = 0;
   for (const Node* node : nodes()) {
     const Usage& usage = node->usage;
-    size_t small_slabs = 0;
     for (unsigned tag = 1; tag <= kLastClass; ++tag) {
-      small_slabs += usage.classes[tag].runs * kClasses[tag].slabs;
       out_bytes += usage.classes[tag].blocks.now * kClasses[tag].size;
       totals.cached_bytes += node->pools[tag].cached_blocks() * kClasses[tag].size;
     }
-    const size_t slabs = usage.slabs.now;
     totals.arena_bytes += node->arena.slab_count() * kSlabSize;
     totals.grown_bytes += node->growth.bytes();
     totals.metadata_bytes += node->metadata_slabs * kSlabSize;
-    totals.slab_bytes += slabs * kSlabSize;
+    totals.slab_bytes += usage.slabs.now * kSlabSize;
     totals.peak_slab_bytes += usage.slabs.peak * kSlabSize;
-    totals.large_bytes += (slabs - std::min(slabs, small_slabs)) * kSlabSize;
+    totals.large_bytes += usage.large_slabs * kSlabSize;
     totals.large_blocks += usage.large_blocks;
   }
   for (const Front* front : fronts_.all()) {

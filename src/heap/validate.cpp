@@ -22,6 +22,8 @@ class Validator {
     size_t runs[kLastClass + 1] = {};
     size_t slabs = 0;
     size_t large_blocks = 0;
+    size_t large_slabs = 0;
+    size_t cached_slabs = 0;
   };
 
   static void require(bool holds, const char* invariant, size_t where) {
@@ -41,7 +43,10 @@ class Validator {
     check(node, node.growth.zone, 0, tally);
     require(cached_large_.empty(), "a cached large block is a run of its node", node.id);
     require(tally.slabs == node.usage.slabs.now, "the count of slabs is right", node.id);
-    require(tally.large_blocks == node.usage.large_blocks, "large blocks are counted", node.id);
+    require(tally.large_blocks == node.usage.large_blocks &&
+                tally.large_slabs == node.usage.large_slabs &&
+                tally.cached_slabs == node.large_cache.slabs(),
+            "large blocks are counted", node.id);
     for (unsigned tag = 1; tag <= kLastClass; ++tag) {
       const Usage::Class& usage = node.usage.classes[tag];
       require(tally.runs[tag] == usage.runs, "a class's count of runs is right", tag);
@@ -97,8 +102,9 @@ class Validator {
         ++tally.runs[tag];
       } else if (!cached) {
         ++tally.large_blocks;
+        tally.large_slabs += length;
       }
-      if (!cached) tally.slabs += length;
+      (cached ? tally.cached_slabs : tally.slabs) += length;
       slab += length;
     }
   }

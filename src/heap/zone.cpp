@@ -48,11 +48,12 @@ void Zone::release(size_t first, size_t count) {
   free_.release(first, count);
 }
 
-void* Zone::take_large(size_t slabs, size_t alignment, bool zeroed) {
+void* Zone::take_large(size_t slabs, size_t alignment, bool zeroed, size_t below) {
   if (slabs > slab_count_) return nullptr;
   const size_t first =
       free_.claim_lowest(slabs, {.alignment = ceil_div(alignment, kSlabSize),
-                                 .phase = reinterpret_cast<uintptr_t>(base_) >> kSlabShift});
+                                 .phase = reinterpret_cast<uintptr_t>(base_) >> kSlabShift,
+                                 .below = below});
   if (first == kNone) return nullptr;
   extents_[first] = slabs;
   open_large(address_of(first));
@@ -69,6 +70,7 @@ void Zone::open_large(void* block) {
   const size_t first = slab_of(block);
   tags_[first] = kLargeTag;
   usage_->slabs.add(extents_[first]);
+  usage_->large_slabs.add(extents_[first]);
   usage_->large_blocks.add(1);
 }
 
@@ -76,6 +78,7 @@ size_t Zone::close_large(void* block) {
   const size_t first = slab_of(block);
   tags_[first] = kNoTag;
   usage_->slabs.subtract(extents_[first]);
+  usage_->large_slabs.subtract(extents_[first]);
   usage_->large_blocks.subtract(1);
   return extents_[first];
 }
@@ -89,10 +92,12 @@ bool Zone::resize_large(void* block, size_t slabs) {
     if (free_.crosses_fence(first, slabs)) return false;
     if (!free_.claim(first + before, slabs - before)) return false;
     usage_->slabs.add(slabs - before);
+    usage_->large_slabs.add(slabs - before);
   }
   extents_[first] = slabs;
   if (slabs < before) {
     usage_->slabs.subtract(before - slabs);
+    usage_->large_slabs.subtract(before - slabs);
     release(first + slabs, before - slabs);
   }
   return true;

@@ -26,6 +26,7 @@ struct Usage {
   Class classes[kLastClass + 1];
   Gauge slabs;
   Relaxed<size_t> large_blocks;
+  Relaxed<size_t> large_slabs;
 };
 
 class Zone {
@@ -53,7 +54,7 @@ class Zone {
 
   // A large block is taken open, and given back closed. A closed one keeps its slabs and its
   // length, but has no tag and counts as free. close_large() returns that length.
-  void* take_large(size_t slabs, size_t alignment, bool zeroed);
+  void* take_large(size_t slabs, size_t alignment, bool zeroed, size_t below = kNone);
   void open_large(void* block);
   size_t close_large(void* block);
   void give_large(void* block);

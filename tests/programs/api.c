@@ -245,7 +245,7 @@ static void fences(void) {
   const size_t sizes[] = {3 * MIB + 1, 40 * MIB, 320 * KIB, 160 * KIB, 224 * KIB};
   for (size_t which = 0; which < sizeof sizes / sizeof *sizes; ++which) {
     const size_t got = hugeslab_alloc_batch(packets, sizes[which], taken, 64 * KIB);
-    EXPECT(got * sizes[which] > GIB);
+    EXPECT(got != 0 && got * malloc_usable_size(taken[0]) > GIB);
     for (size_t index = 0; index < got; ++index) {
       const char* block = taken[index];
       const int range = hugeslab_range_of(packets, block);

@@ -337,6 +337,40 @@ TEST_P(Shapes, CachedLargeBlocksGiveWay) {
   EXPECT_EQ(rig->events.drains, 0U);
 }
 
+TEST_P(Shapes, TheCacheDoesNotLetOneBlockSplitAnEmptyArena) {
+  Rig& rig = build(with_cpus(1, 256 * MiB));
+  const auto expect_room_beside = [&](size_t size) {
+    EXPECT_LE(rig->nodes()[0]->large_cache.slabs() * kSlabSize, 8 * MiB);
+    void* const kept = rig.allocate(size);
+    const auto most = rig.allocate_many(224 * MiB, 1);
+    EXPECT_EQ(most.size(), 1U) << size;
+    rig.release_all(most);
+    rig.release(kept);
+  };
+  for (const int first : {0, 57, 115, 222}) {
+    auto blocks = rig.allocate_many(MiB, 230);
+    std::rotate(blocks.begin(), blocks.begin() + first, blocks.end());
+    rig.release_all(blocks);
+    expect_room_beside(MiB);
+  }
+  for (const size_t slabs : std::span(LargeCache::kLengths).subspan(4)) {
+    rig.release_all(rig.allocate_many(slabs * kSlabSize, 8));
+  }
+  expect_room_beside(7 * MiB);
+}
+
+TEST_P(Shapes, TheCacheKeepsNoGrowthInUseBesideAnEmptyArena) {
+  Rig& rig = build({.nodes = {64 * MiB}, .cpus = {{0}}, .reserve_bytes = GiB});
+  for (const bool reversed : {false, true}) {
+    auto blocks = rig.allocate_many(MiB, 70);
+    if (reversed) std::ranges::reverse(blocks);
+    rig.release_all(blocks);
+    blocks = rig.allocate_many(MiB, 8);
+    for (void* block : blocks) EXPECT_TRUE(rig->nodes()[0]->arena.contains(block));
+    rig.release_all(blocks);
+  }
+}
+
 TEST_P(Shapes, AHeapFreedInRandomOrderIsNotHeldByItsCaches) {
   Rig& rig = build(with_cpus(2, 256 * MiB));
   const Pool& pool = rig->nodes()[0]->pools[class_of(512)];
@@ -463,13 +497,13 @@ TEST_F(Damage, ALostTag) {
 }
 
 TEST_F(Damage, ALiveLargeBlockInTheCache) {
-  node_.large_cache.put(large_, MiB / kSlabSize, 1);
+  node_.large_cache.put(large_, MiB / kSlabSize);
   expect_fault("closed, and on its shelf");
 }
 
 TEST_F(Damage, ALargeBlockCachedTwice) {
   const size_t slabs = node_.arena.close_large(large_);
-  for (int time = 0; time < 2; ++time) node_.large_cache.put(large_, slabs, 2);
+  for (int time = 0; time < 2; ++time) node_.large_cache.put(large_, slabs);
   expect_fault("large block is cached once");
 }
 
