@@ -25,6 +25,11 @@ struct alignas(kCacheLine) Front {
     uint32_t floor;
     uint32_t ceiling;
   };
+  struct Trend {
+    Relaxed<bool> overflowed;     // the direction of the last miss
+    Relaxed<uint32_t> streak;     // scattered flushes to the slabs, in a row
+    Relaxed<uint32_t> shed_room;  // comes back at once if the class is wanted again
+  };
 
   void** slot(size_t position) { return reinterpret_cast<void**>(this) + position; }
   size_t count(unsigned stack) const { return stacks[stack].top - bounds[stack].floor; }
@@ -52,8 +57,7 @@ struct alignas(kCacheLine) Front {
   // The limits follow demand, within the node's budget for a front.
   Relaxed<size_t> granted_bytes;
   Relaxed<uint32_t> next_victim;
-  Relaxed<bool> overflowed[kLastClass + 1];   // the direction of the last miss
-  Relaxed<uint32_t> streaks[kLastClass + 1];  // scattered flushes to the slabs, in a row
+  Trend trends[kLastClass + 1];
 
   Habits habits[2];  // for the node's arena and for its growth
   Relaxed<uint64_t> refills;

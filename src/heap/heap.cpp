@@ -16,7 +16,7 @@ namespace {
 // Scattered blocks cost two atomics and a cache miss each, so few go to the slabs in one call.
 constexpr size_t kSlabFlush = 4;
 // Blocks of one slab share those costs.
-constexpr size_t kDenseFlush = 32;
+constexpr size_t kDenseFlush = Pool::kMaxBatch;
 
 // Blocks of another node go home this many at a time, but larger ones at once.
 constexpr size_t kOutboxFlush = 8;
@@ -110,9 +110,9 @@ void* Heap::refill(Front& front, unsigned tag) {
   Pool& pool = node.pools[tag];
   front.refills.bump();
   // A stack that misses at both ends is too shallow. One that only drains needs just a batch.
-  if (front.overflowed[tag] || front.room(tag) < pool.batch()) widen(front, tag);
-  front.overflowed[tag] = false;
-  front.streaks[tag] = 0;
+  if (front.trends[tag].overflowed || front.room(tag) < pool.batch()) widen(front, tag);
+  front.trends[tag].overflowed = false;
+  front.trends[tag].streak = 0;
   pool.set_unwanted(false);
 
   // A stack that is not empty has declined a pop, and would decline the batch as well.
@@ -157,8 +157,8 @@ void Heap::overflow(Front& front, unsigned tag, void* block) {
   if (front.count(tag) >= front.room(tag)) {
     Pool& pool = front.node->pools[tag];
     if (pool.is_unwanted()) return shed(front, tag, block);
-    const bool shallow = !front.overflowed[tag] || front.room(tag) < pool.batch();
-    front.overflowed[tag] = true;
+    const bool shallow = !front.trends[tag].overflowed || front.room(tag) < pool.batch();
+    front.trends[tag].overflowed = true;
     if (!shallow || !widen(front, tag)) {
       front.flushes.bump();
       const auto unstack = [&](void** batch) {
@@ -167,7 +167,7 @@ void Heap::overflow(Front& front, unsigned tag, void* block) {
       if (front.count(tag) < pool.batch() || !pool.put(unstack)) {
         return flush_and_push(front, tag, block);
       }
-      front.streaks[tag] = 0;
+      front.trends[tag].streak = 0;
     }
   }
   if (front.count(tag) >= front.room(tag) || !fronts_.push_batch(front, tag, &block, 1)) {
@@ -182,7 +182,8 @@ void Heap::shed(Front& front, unsigned tag, void* block) {
   Pool& pool = front.node->pools[tag];
   front.flushes.bump();
   if (const size_t room = front.room(tag); room >= 2 * kSlabFlush) {
-    narrow(front, tag, room - (2 * kSlabFlush - 1));
+    const size_t step = room - (2 * kSlabFlush - 1);
+    if (narrow(front, tag, step)) front.trends[tag].shed_room = step;
   }
   if (front.count(tag) < 4 * kSlabFlush) {
     pool.get([&](void** batch) { return fronts_.push_batch(front, tag, batch, pool.batch()); });
@@ -208,13 +209,13 @@ void Heap::flush_and_push(Front& front, unsigned tag, void* block) {
     return (reinterpret_cast<uintptr_t>(other) ^ reinterpret_cast<uintptr_t>(block)) < kSlabSize;
   };
   Pool& pool = node.pools[tag];
-  const auto [floor, ceiling] = front.bounds[tag];
   if (count == std::size(blocks) && std::ranges::all_of(blocks, beside)) {
     flush(front, tag, std::min<size_t>(kDenseFlush, pool.batch()));
-    front.streaks[tag] = 0;
+    front.trends[tag].streak = 0;
     pool.set_unwanted(false);
-  } else if (front.streaks[tag].bump() * kSlabFlush > 2 * (pool.capacity() + ceiling - floor)) {
-    front.streaks[tag] = 0;
+  } else if (front.trends[tag].streak.bump() * kSlabFlush >
+             2 * (pool.capacity() + front.room(tag) + Pool::kMaxBatch)) {
+    front.trends[tag].streak = 0;
     pool.set_unwanted(true);
   }
   node.zone_with(block).prefetch(tag, {blocks + going, staying});  // while they are still ours
@@ -243,12 +244,14 @@ bool Heap::flush(Front& front, unsigned stack, size_t count) {
   return true;
 }
 
-// Raises a stack's limit by up to a batch. With the budget spent, frees some for the next time.
+// Raises a stack's limit by a batch, or by half. With the budget spent, frees some for the next
+// time.
 bool Heap::widen(Front& front, unsigned tag) {
   const size_t size = kClasses[tag].size;
   const uint32_t limit = front.stacks[tag].limit;
-  const size_t wanted =
-      std::min<size_t>(front.node->pools[tag].batch(), front.bounds[tag].ceiling - limit);
+  const size_t usual = std::max<size_t>(front.node->pools[tag].batch(), front.room(tag) / 2);
+  const size_t wanted = std::min<size_t>(usual + front.trends[tag].shed_room.exchange(0),
+                                         front.bounds[tag].ceiling - limit);
   if (wanted == 0) return false;
 
   const size_t budget = front.node->front_budget();
@@ -277,7 +280,8 @@ void Heap::narrow_another(Front& front, unsigned tag) {
     const size_t room = front.room(victim);
     if (victim == tag || room == 0) continue;
 
-    const size_t step = std::min(ceil_div(room, 4), kSlabFlush);
+    const size_t unused = room - std::min(room, front.count(victim));
+    const size_t step = std::min(ceil_div(room, 4), unused + kSlabFlush);
     if (!narrow(front, victim, step)) return;
     if (const size_t count = front.count(victim); count > room - step) {
       flush(front, victim, count - (room - step));

@@ -12,18 +12,55 @@ constexpr size_t kMaxFrontBudget = 32 * MiB;
 constexpr size_t kMaxBatchBytes = 64 * KiB;
 constexpr size_t kOutboxSlots = 32;
 
-// How deep a front's stack can get. Where many cores share a small arena, `shrink` halves it.
-size_t stack_slots(unsigned stack, unsigned shrink) {
-  if (stack == kOutbox) return kOutboxSlots;
-  if (!is_small(stack)) return 0;
-  const size_t slots = std::clamp<size_t>(4 * MiB / kClasses[stack].size, 32, 256);
-  return std::max<size_t>(slots >> shrink, 2);
-}
+// How deep a front's stacks can get. That takes metadata, so it depends on the arena's size.
+class Depths {
+ public:
+  explicit Depths(size_t bytes_per_front) {
+    while (deep_bytes_ != 0 && front_bytes() > bytes_per_front / 256) deep_bytes_ /= 2;
+    while (shrink_ < 7 && front_bytes() > bytes_per_front / 16) ++shrink_;
+  }
 
-size_t front_bytes(unsigned shrink) {
-  size_t slots = 0;
-  for (unsigned stack = 0; stack <= kOutbox; ++stack) slots += 1 + stack_slots(stack, shrink);
-  return sizeof(Front) + slots * sizeof(void*);
+  size_t slots(unsigned stack) const {
+    if (stack == kOutbox) return kOutboxSlots;
+    if (!is_small(stack)) return 0;
+    const size_t size = kClasses[stack].size;
+    const size_t usual = std::clamp<size_t>(4 * MiB / size, 32, 256);
+    return std::max<size_t>({usual >> shrink_, std::min(deep_bytes_ / size, kMaxSlots), 2});
+  }
+
+  size_t front_bytes() const {
+    size_t all = 0;
+    for (unsigned stack = 0; stack <= kOutbox; ++stack) all += 1 + slots(stack);
+    return sizeof(Front) + all * sizeof(void*);
+  }
+
+ private:
+  static constexpr size_t kMaxSlots = 16384;
+
+  size_t deep_bytes_ = MiB;  // for bursts of tiny blocks
+  unsigned shrink_ = 0;      // where many cores share a small arena
+};
+
+Front* place_front(Node& node, Layout& layout, const Depths& depths) {
+  auto* const front = new (layout.take<char>(depths.front_bytes())) Front();
+  front->node = &node;
+
+  char* const arena = node.arena.address_of(0);
+  char* const lowest = node.growth.reserved_bytes() != 0 ? node.growth.zone.address_of(0) : arena;
+  const size_t slabs_below = (arena - lowest) / kSlabSize;
+  front->first_slab = reinterpret_cast<uintptr_t>(lowest) >> kSlabShift;
+  front->slab_count = slabs_below + node.arena.slab_count();
+  front->tags = reinterpret_cast<Tag*>(arena) - slabs_below;
+
+  uint32_t floor = sizeof(Front) / sizeof(void*);
+  for (unsigned stack = 0; stack <= kOutbox; ++stack) {
+    const uint32_t ceiling = floor + depths.slots(stack);
+    front->bounds[stack] = {floor, ceiling};
+    front->stacks[stack].top = floor;
+    front->stacks[stack].limit = floor;
+    floor = ceiling + 1;
+  }
+  return front;
 }
 
 }  // namespace
@@ -46,49 +83,27 @@ Node* Node::create(const NodeMemory& memory, std::span<Front*> fronts, const Opt
     throw_errno("can't map the metadata for growth");
   }
 
-  unsigned shrink = 0;
-  while (shrink < 7 && front_bytes(shrink) * fronts.size() > bytes / 16) ++shrink;
+  const Depths depths(bytes / std::max<size_t>(fronts.size(), 1));
   for (unsigned tag = 1; tag <= kLastClass; ++tag) {
     const size_t size = kClasses[tag].size;
     const size_t batch =
         std::clamp<size_t>(std::min(kMaxBatchBytes, node->front_budget() / 32) / size, 1,
-                           std::min<size_t>(Pool::kMaxBatch, stack_slots(tag, shrink) / 2));
+                           std::min<size_t>(Pool::kMaxBatch, depths.slots(tag) / 2));
     const size_t places = std::min<size_t>(bytes / 512 / (batch * size), Pool::kMaxPlaces);
     node->pools[tag].place(layout, places, batch);
   }
 
   char* const first_front = layout.end(kCacheLine);
   const size_t needed =
-      first_front - start + round_up(front_bytes(shrink), kCacheLine) * fronts.size();
+      first_front - start + round_up(depths.front_bytes(), kCacheLine) * fronts.size();
   node->metadata_slabs = ceil_div(needed, kSlabSize);
   if (node->metadata_slabs >= slabs) {
     throw Error("the fronts of " + std::to_string(fronts.size()) + " CPUs leave no room on node " +
                 std::to_string(memory.id) + ". Make the arena larger.");
   }
-  for (Front*& front : fronts) front = node->place_front(layout, shrink);
+  for (Front*& front : fronts) front = place_front(*node, layout, depths);
   node->arena.add(node->metadata_slabs, slabs - node->metadata_slabs);
   return node;
-}
-
-Front* Node::place_front(Layout& layout, unsigned shrink) {
-  auto* const front = new (layout.take<char>(front_bytes(shrink))) Front();
-  front->node = this;
-
-  char* const lowest = (growth.reserved_bytes() != 0 ? growth.zone : arena).address_of(0);
-  front->first_slab = reinterpret_cast<uintptr_t>(lowest) >> kSlabShift;
-  front->slab_count = (arena.address_of(arena.slab_count()) - lowest) / kSlabSize;
-  front->tags =
-      reinterpret_cast<Tag*>(arena.address_of(0)) - (arena.address_of(0) - lowest) / kSlabSize;
-
-  uint32_t floor = sizeof(Front) / sizeof(void*);
-  for (unsigned stack = 0; stack <= kOutbox; ++stack) {
-    const uint32_t ceiling = floor + stack_slots(stack, shrink);
-    front->bounds[stack] = {floor, ceiling};
-    front->stacks[stack].top = floor;
-    front->stacks[stack].limit = floor;
-    floor = ceiling + 1;
-  }
-  return front;
 }
 
 // The growth's metadata is not in the arena, so it is left untouched until there is any growth.

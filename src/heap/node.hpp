@@ -70,7 +70,6 @@ class Node {
   Relaxed<size_t> spills;  // blocks that went to threads of other nodes
 
  private:
-  Front* place_front(Layout& layout, unsigned shrink);
   size_t large_slack() const;
   bool evict_next_large();
 };

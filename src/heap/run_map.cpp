@@ -134,6 +134,7 @@ size_t RunMap::free_below(size_t end, size_t enough) const {
 
 unsigned RunMap::reach_of(size_t word) const {
   const uint32_t free = words_[word].load();
+  if (free == 0) return 0;
   const unsigned top = std::countl_one(free);
   const size_t onwards = top == 0 ? 0 : free_from(word * 32 + 32 - top, MaxTree::kMax);
   return std::clamp<size_t>(onwards, longest_run(free), MaxTree::kMax);

@@ -159,16 +159,16 @@ void Zone::prefetch(unsigned tag, std::span<void* const> blocks) const {
 }
 
 size_t Zone::give_blocks(void* const* blocks, size_t count) {
-  size_t ours = 0;
-  while (ours < count && contains(blocks[ours])) ++ours;
-  for (size_t done = 0; done < ours;) {
+  size_t done = 0;
+  while (done < count && contains(blocks[done])) {
     const unsigned tag = tag_of(blocks[done]);
-    size_t end = done + 1;
-    while (end < ours && tag_of(blocks[end]) == tag) ++end;
-    if (is_small(tag)) usage_->classes[tag].blocks.subtract(end - done);
-    while (done < end) done += give_to_run(blocks + done, end - done);
+    const size_t first = done;
+    do {
+      done += give_to_run(blocks + done, count - done);
+    } while (done < count && contains(blocks[done]) && tag_of(blocks[done]) == tag);
+    usage_->classes[tag].blocks.subtract(done - first);
   }
-  return ours;
+  return done;
 }
 
 // Gives back the leading blocks that share a run, with one atomic for each bitmap word.

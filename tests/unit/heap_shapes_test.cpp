@@ -389,6 +389,22 @@ TEST_P(Shapes, AHeapFreedInRandomOrderIsNotHeldByItsCaches) {
   EXPECT_GT(pool.cached_blocks(), 500U);
 }
 
+TEST_P(Shapes, ARepeatedBurstComesToStayInTheFront) {
+  for (const bool scattered : {false, true}) {
+    Rig& rig = build(with_cpus(1, 512 * MiB));
+    const Front& front = *rig->fronts().all()[0];
+    uint64_t misses = 0;
+    for (unsigned round = 1; round <= 12; ++round) {
+      misses = front.refills + front.flushes;
+      auto blocks = rig.allocate_many(64, 10'000);
+      if (scattered) std::shuffle(blocks.begin(), blocks.end(), std::minstd_rand(round));
+      rig.release_all(blocks);
+    }
+    EXPECT_EQ(front.refills + front.flushes, misses) << scattered;
+    EXPECT_EQ(rig->validate(), "");
+  }
+}
+
 TEST_P(Shapes, OnlySmallBlocksOfTheOwnNodeHaveAQuickSize) {
   Rig& rig = build(kTwoNodes);
   void* const block = rig.allocate(100);
