@@ -15,9 +15,11 @@ namespace {
 // The fence interrupts every core that runs the process, isolated ones too.
 constexpr int64_t kDrainIntervalNs = 1'000'000;
 
-// How long to wait for blocks that another thread is moving, before failing without them.
+// How long to wait for blocks that another thread is moving, before failing without them. A drain
+// of many deep fronts takes longer, so naps during which it gets on count only towards the second.
 constexpr int64_t kNapNs = 100'000;
-constexpr unsigned kMaxNaps = 200;
+constexpr unsigned kMaxIdleNaps = 200;
+constexpr unsigned kMaxNaps = 10'000;
 
 // A node that stays full is searched again only after this many small requests have spilled.
 constexpr unsigned kSpillsPerReclaim = 64;
@@ -153,6 +155,7 @@ void Heap::drain(bool wait_for_turn) {
       const uint32_t floor = front->bounds[stack].floor;
       const uint32_t top = front->stacks[stack].top.exchange(floor);
       give_to_slabs(front->slot(floor + 1), top - floor);
+      drained_stacks_.bump();
     }
     fronts_.restart(*front);
   }
@@ -161,7 +164,12 @@ void Heap::drain(bool wait_for_turn) {
 }
 
 void Heap::await_drains() const {
-  for (unsigned naps = 0; naps < kMaxNaps && reclaimers_.load() > 0; ++naps) nap(kNapNs);
+  for (unsigned naps = 0, idle = 0; naps < kMaxNaps && idle < kMaxIdleNaps; ++naps) {
+    if (reclaimers_.load() <= 0) return;
+    const unsigned before = drained_stacks_;
+    nap(kNapNs);
+    idle = drained_stacks_ == before ? idle + 1 : 0;
+  }
 }
 
 size_t Heap::trim() {

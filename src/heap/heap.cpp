@@ -327,7 +327,9 @@ size_t Heap::release_batch(void* const* blocks, size_t count) {
     Front& front = fronts_.here();
     const unsigned tag = front.tag_of(blocks[done]);
     const size_t room = front.room(tag);
-    const size_t end = std::min(count, done + room - std::min(room, front.count(tag)));
+    // A batch at a time, since a front that declines it wastes the look at its tags.
+    const size_t fit = std::min<size_t>(room - std::min(room, front.count(tag)), Pool::kMaxBatch);
+    const size_t end = std::min(count, done + fit);
     const auto differs = [&](void* block) { return front.tag_of(block) != tag; };
     const size_t alike = std::find_if(blocks + done, blocks + end, differs) - blocks;
 

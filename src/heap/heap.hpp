@@ -143,6 +143,7 @@ class Heap {
   size_t node_count_ = 0;
   Front* front_of_cpu_[kMaxCpus] = {};
   Relaxed<int64_t> next_drain_ns_;
+  Relaxed<unsigned> drained_stacks_;
   // Threads that hold blocks on their way to the slabs. Below zero if one forked meanwhile.
   std::atomic<int> reclaimers_ = 0;
 };

@@ -14,6 +14,9 @@ namespace {
 // With nothing live, half of this holds the longest block that is cached.
 constexpr size_t kLeastSlack = 2 * kMaxCachedSlabs;
 
+// In one call, because other cores may keep filling the cache.
+constexpr size_t kMaxEvictions = LargeCache::kLengths.size() * LargeCache::kPlaces;
+
 // A grown block of this size goes back to the kernel when it is freed.
 constexpr size_t kVeryLarge = 64 * MiB;
 
@@ -27,22 +30,23 @@ size_t Node::large_slack() const {
 }
 
 void* Node::take_large(size_t slabs, size_t alignment, bool zeroed) {
-  const size_t line = usage.large_slabs + large_slack();
+  const size_t grown_line = usage.large_slabs + large_slack();
+  const size_t line = metadata_slabs + grown_line;
   const bool outgrown = usage.slabs.now >= arena.slab_count();
   if (void* cached = alignment <= kSlabSize ? large_cache.take(slabs) : nullptr) {
     Zone& zone = zone_with(cached);
-    if (zone.slab_of(cached) < line && (&zone == &arena || outgrown)) {
+    if (&zone == &arena ? zone.slab_of(cached) < line
+                        : outgrown && zone.slab_of(cached) < grown_line) {
       zone.open_large(cached);
       return zeroed ? std::memset(cached, 0, slabs * kSlabSize) : cached;
     }
     zone.give_large(cached);
   }
 
-  // Bounded, because other cores may be filling the cache.
-  for (size_t left = large_cache.places().size(); left != 0 && large_cache.slabs() != 0; --left) {
+  for (size_t left = kMaxEvictions; left != 0 && large_cache.slabs() != 0; --left) {
     void* block = arena.take_large(slabs, alignment, zeroed, line);
     if (block == nullptr && outgrown)
-      block = growth.zone.take_large(slabs, alignment, zeroed, line);
+      block = growth.zone.take_large(slabs, alignment, zeroed, grown_line);
     if (block != nullptr) return block;
     if (!evict_next_large()) break;
   }
@@ -63,7 +67,9 @@ void Node::give_large(void* block) {
       errno = saved_errno;
     }
   }
-  while (large_cache.slabs() > budget && evict_next_large()) continue;
+  for (size_t left = kMaxEvictions; left != 0 && large_cache.slabs() > budget; --left) {
+    if (!evict_next_large()) break;
+  }
 }
 
 bool Node::resize_large(void* block, size_t slabs) {

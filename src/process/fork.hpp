@@ -17,7 +17,7 @@ extern constinit std::mutex opening;
 // Makes fork() safe for every open arena. Called each time one is opened.
 void guard_forks();
 
-// Before an arena on the kernel's huge pages is opened: no child may inherit it half open.
+// Before an arena on the kernel's huge pages is opened, so that _Fork waits for `opening` too.
 void lock_all_forks();
 
 // Does the work of the atfork handlers around `fork`, which runs none. Async-signal-safe.

@@ -323,6 +323,15 @@ TEST_P(Shapes, AFreedLargeBlockServesTheNextOfItsLengthOnAnyCpu) {
   }
 }
 
+TEST_P(Shapes, TheCacheWorksAboveMuchMetadata) {
+  Rig& rig = build(with_cpus(192, 512 * MiB));
+  ASSERT_GT(rig->totals().metadata_bytes, 16 * MiB);
+  void* const block = rig.allocate(MiB);
+  rig.release(block);
+  EXPECT_NE(rig.allocate(MiB / 2), block);
+  EXPECT_EQ(rig.allocate(MiB), block);
+}
+
 TEST_P(Shapes, CachedLargeBlocksGiveWay) {
   Rig& rig = build({.nodes = {256 * MiB}, .cpus = {{0}}, .reserve_bytes = GiB});
   const auto blocks = rig.allocate_many(MiB, 4);
