@@ -20,7 +20,7 @@ from driver.results import OURS
 from driver.runner import REPEATS, Runner, loads_of
 from driver.targets import judge
 
-POOL_BYTES = 2048 * MIB  # for one allocator at a time
+POOL_BYTES = 2304 * MIB  # for hugeslab and one peer
 
 
 def names(text: str) -> list[str]:
@@ -123,7 +123,9 @@ def compare(arguments: argparse.Namespace) -> bool:
         try:
             for section, loads in plan.items():
                 runner.run(section, loads, arguments.repeats or REPEATS[section], arguments.finals)
-                show(tables.SECTIONS[section](runner.results.section(section)))
+                for title, final in (("heats", False), ("final", True)):
+                    if (stage := runner.results.section(section).stage(final)).loads:
+                        show(f"## {section}: {title}\n\n{tables.SECTIONS[section](stage)}")
         finally:  # an interrupted run keeps its samples
             verdicts = judge(runner.results)
             document = {

@@ -14,7 +14,7 @@ bench_loads = executable('loads',
 benchmark('compare', find_program('/usr/bin/python3'),
   args: ['-B', files('compare.py'), '--build', meson.project_build_root()],
   depends: [bench_loads, thp_shim, hugeslab_so, hugeslabd, hugeslab_cli],
-  verbose: true, timeout: 1800)
+  verbose: true, timeout: 3600)
 
 api_loads = [
   executable('api_loads', 'loads/api.cpp', dependencies: hugeslab_shared_dep,

@@ -8,13 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
 
 from driver.allocators import WARMED, Allocator
-from driver.host import Command, Environment, Failure, output_of, pages_of, spawn
+from driver.host import Command, Environment, Failure, pages_of, spawn
 from driver.loads import Load
 from driver.product import Build
 from driver.results import Sample
@@ -29,6 +29,13 @@ PROGRAMS = [
 PIPELINE = 32
 IN_FLIGHT = 8
 
+# A program's speed drifts by a third within seconds on a shared host. So the programs that are
+# compared run side by side, and take this many turns each.
+TURNS = 25
+
+# Yields once it is ready, and then its figures so far after each turn.
+Run = Generator[Sample, None, None]
+
 # Not FLUSHALL, which also tells jemalloc to purge.
 DELETE_ALL = b"for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('DEL', key) end return 1"
 
@@ -37,31 +44,68 @@ def version_command(load: str) -> Command:
     return [sys.executable if load == "python-json" else "redis-server", "--version"]
 
 
-def run_program(build: Build, load: str, allocator: Allocator, seconds: float) -> Sample:
+def run_in_turns(
+    build: Build, load: str, allocators: list[Allocator], seconds: float
+) -> list[Sample]:
     """The work is fixed, so that every heap grows alike. `seconds` only scales it."""
     cpus = sorted(os.sched_getaffinity(0))
-    prewarm = allocator.variant == WARMED
-    with allocator.environment(build) as environment:
-        if load == "python-json":
-            script = Path(__file__).with_name("json_work.py")
-            command: Command = [sys.executable, "-P", "-S", script, str(int(seconds * 60_000))]
-            environment = {**environment, "PYTHONMALLOC": "malloc"}
-            output = output_of([*command, *["--prewarm"] * prewarm], environment, cpus[-1])
-            return dict(json.loads(output))
+    with ExitStack() as stack:
+        runs = []
+        for allocator in allocators:
+            environment = stack.enter_context(allocator.environment(build))
+            start = _python if load == "python-json" else _redis
+            run = start(load, environment, cpus[-1], seconds, allocator.variant == WARMED)
+            runs.append(stack.enter_context(closing(run)))
+        samples = list(map(next, runs))
+        stack.callback(os.sched_setaffinity, 0, cpus)
+        os.sched_setaffinity(0, {cpus[0]})
+        for _ in range(TURNS):
+            for index in random.sample(range(len(runs)), len(runs)):
+                samples[index] = next(runs[index])
+        return samples
 
-        batches = _batches(load, int(seconds * 2_000_000) // PIPELINE)
-        with redis_server(environment, cpus[-1]) as (pid, connection):
-            os.sched_setaffinity(0, {cpus[0]})
-            try:
-                if prewarm:
-                    _send(connection, batches)
-                    _send(connection, [encode(b"EVAL", DELETE_ALL, b"0") * PIPELINE])
-                faults, cpu_ns = faults_of(pid), _cpu_ns(pid)
-                sample = _send(connection, batches)
-                sample["busy"] = (_cpu_ns(pid) - cpu_ns) / sample["operations"] / sample["ns"]
-            finally:
-                os.sched_setaffinity(0, cpus)
-            return sample | {"faults": faults_of(pid) - faults} | pages_of(pid)
+
+def _python(load: str, environment: Environment, cpu: int, seconds: float, prewarm: bool) -> Run:
+    count = max(1, int(seconds * 60_000) // TURNS)
+    script = Path(__file__).with_name("json_work.py")
+    command: Command = [sys.executable, "-P", "-S", script, str(count), str(TURNS)]
+    with spawn(
+        [*command, *["--prewarm"] * prewarm],
+        {**environment, "PYTHONMALLOC": "malloc"},
+        cpu,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as worker:
+        assert worker.stdin and worker.stdout
+        for line in worker.stdout:
+            yield json.loads(line)
+            print(file=worker.stdin, flush=True)
+        raise Failure(f"{load} ended early, with status {worker.wait()}")
+
+
+def _redis(load: str, environment: Environment, cpu: int, seconds: float, prewarm: bool) -> Run:
+    count = max(1, int(seconds * 2_000_000) // PIPELINE // TURNS)
+    batches = _batches(load, count * TURNS)
+    with redis_server(environment, cpu) as (pid, connection):
+        if prewarm:
+            _send(connection, batches)
+            _send(connection, [encode(b"EVAL", DELETE_ALL, b"0") * PIPELINE])
+        yield {}
+        faults, cpu_ns, ns = faults_of(pid), _cpu_ns(pid), 0
+        latencies: list[int] = []
+        for first in range(0, len(batches), count):
+            start = time.perf_counter_ns()
+            latencies += _send(connection, batches[first : first + count])
+            ns += time.perf_counter_ns() - start
+            latencies.sort()
+            yield {
+                "ns": ns / len(latencies) / PIPELINE,
+                "operations": len(latencies) * PIPELINE,
+                "all.p50": latencies[len(latencies) // 2],
+                "all.p99.9": latencies[int(len(latencies) * 0.999)],
+                "busy": (_cpu_ns(pid) - cpu_ns) / ns,
+                "faults": faults_of(pid) - faults,
+            } | (pages_of(pid) if len(latencies) == len(batches) else {})
 
 
 def encode(*words: bytes) -> bytes:
@@ -84,8 +128,8 @@ def _batches(load: str, count: int) -> list[bytes]:
     return [b"".join(command() for _ in range(PIPELINE)) for _ in range(count)]
 
 
-def _send(connection: socket.socket, batches: list[bytes]) -> Sample:
-    """Every reply is one line. The latency is a batch's, from its sending to its last reply."""
+def _send(connection: socket.socket, batches: list[bytes]) -> list[int]:
+    """Returns each batch's latency, from its sending to its last reply. Every reply is one line."""
     sent: list[int] = []
     latencies: list[int] = []
     replies = 0
@@ -99,13 +143,7 @@ def _send(connection: socket.socket, batches: list[bytes]) -> Sample:
             raise Failure(f"Redis answered {data[:200]!r}")
         replies += data.count(b"\n")
         latencies += [now - start for start in sent[len(latencies) : replies // PIPELINE]]
-    latencies.sort()
-    return {
-        "ns": (now - sent[0]) / replies,
-        "operations": replies,
-        "all.p50": latencies[len(latencies) // 2],
-        "all.p99.9": latencies[int(len(latencies) * 0.999)],
-    }
+    return latencies
 
 
 def faults_of(pid: int) -> int:

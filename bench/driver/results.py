@@ -42,6 +42,16 @@ class Section:
             ),
         )
 
+    def stage(self, final: bool) -> "Section":
+        """Only the final's samples, or only the heats'."""
+        staged = Results()
+        for load, runs in self.loads.items():
+            for label, samples in runs.items():
+                for sample in samples:
+                    if bool(sample.get("final")) == final:
+                        staged.add("", load, label, sample)
+        return staged.section("")
+
     def finals(self, load: str, label: str) -> list[Sample]:
         return [each for each in self.loads.get(load, {}).get(label, []) if each.get("final")]
 
@@ -59,7 +69,8 @@ class Section:
             label: (not self.finals(load, label), median)
             for label in self.loads.get(load, {})
             if label != EMPTY and not label.startswith(OURS) and label.endswith(variant)
-            if (median := self.median(load, label, key)) is not None
+            if (median := self._duelled(load, label, key) or self.median(load, label, key))
+            is not None
         }
         return sorted(places, key=places.__getitem__)
 
@@ -69,7 +80,12 @@ class Section:
 
     def lead(self, load: str, peer: str, key: str = "ns") -> float | None:
         """The peer's figure over hugeslab's: above 1, hugeslab is ahead."""
-        return ratio(self.median(load, peer, key), self.median(load, OURS, key))
+        return self._duelled(load, peer, key) or ratio(
+            self.median(load, peer, key), self.median(load, OURS, key)
+        )
+
+    def _duelled(self, load: str, peer: str, key: str) -> float | None:
+        return self.median(load, peer, "lead") if key == "ns" else None
 
     def lead_over_best(self, load: str, key: str = "ns", variant: str = "") -> float | None:
         return self.lead(load, self.best_peer(load, key, variant), key)

@@ -9,8 +9,8 @@ from driver.host import MIB, Failure, say
 from driver.loads import Load, run_load, tracepoint_kept_on
 from driver.memory import smallest_arena
 from driver.product import Build
-from driver.programs import run_program, version_command
-from driver.results import BASELINE, EMPTY, Results, Sample
+from driver.programs import run_in_turns, version_command
+from driver.results import BASELINE, EMPTY, OURS, Results, Sample
 
 REPEATS = {"throughput": 3, "tail": 3, "programs": 3, "memory": 1, "scaling": 3}
 
@@ -74,10 +74,18 @@ class Runner:
         random.shuffle(contenders)
         if section == "memory":  # jemalloc's peak is where the search starts
             contenders.sort(key=lambda each: each.is_hugeslab)
+        # A peer's program takes turns with hugeslab's, which then needs no run of its own.
+        ours = [each for each in contenders if each.label == OURS]
+        if section == "programs" and len(contenders) > 1:
+            contenders = [each for each in contenders if each not in ours]
         for allocator in contenders:
             try:
-                sample = self._measure(section, load, allocator) | {"final": final}
-                self.results.add(section, load.name, allocator.label, sample)
+                if section == "programs":
+                    samples = self._duel(load, allocator, ours)
+                else:
+                    samples = {allocator.label: self._measure(section, load, allocator)}
+                for label, sample in samples.items():
+                    self.results.add(section, load.name, label, sample | {"final": final})
             except Failure as failure:
                 self.results.failures.append(f"{load.name} on {allocator.label}: {failure}")
                 say(self.results.failures[-1])
@@ -112,9 +120,14 @@ class Runner:
             if each.is_hugeslab or each.label in labels
         ]
 
+    def _duel(self, load: Load, peer: Allocator, ours: list[Allocator]) -> dict[str, Sample]:
+        both = [peer] if peer in ours else [peer, *ours]
+        theirs, *others = run_in_turns(self.build, load.name, both, self.seconds)
+        if not others:
+            return {peer.label: theirs}
+        return {peer.label: theirs | {"lead": theirs["ns"] / others[0]["ns"]}, OURS: others[0]}
+
     def _measure(self, section: str, load: Load, allocator: Allocator) -> Sample:
-        if section == "programs":
-            return run_program(self.build, load.name, allocator, self.seconds)
         if section == "memory" and allocator.is_hugeslab:
             guess = self.results.section(section).median(load.name, "jemalloc", "peak_bytes")
             size = smallest_arena(self.build, load.name, allocator, int(guess or 64 * MIB))

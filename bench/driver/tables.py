@@ -128,17 +128,27 @@ def programs(section: Section) -> str:
     return "".join(
         table(
             load,
-            ["", "per second", "ns each", "p99.9 of a batch, µs", "faults", "server busy"],
+            [
+                "",
+                "per second",
+                "ns each",
+                "hugeslab's lead",
+                "p99.9 of a batch, µs",
+                "faults",
+                "server busy",
+            ],
             [
                 [
                     label,
                     rate(load, label),
                     spread(section, load, label),
+                    spread(section, load, label, "lead"),
                     spread(section, load, label, "all.p99.9", 1000),
                     count(section.median(load, label, "faults")),
                     percent(section.median(load, label, "busy")),
                 ]
                 for label in section.labels()
+                if label in section.loads[load]
             ],
         )
         for load in section.loads

@@ -53,7 +53,10 @@ def test_each_section_measures_what_it_says(compare, workdir, pool):
     assert speed.labels() == ["hugeslab", "jemalloc", "empty calls"]
     assert all(speed.finals("small-8k", label) for label in speed.labels())
     assert scaling.labels() == ["hugeslab"]
-    assert all(programs.lead(load, "jemalloc") for load in ("redis-churn", "python-json"))
+    for load in ("redis-churn", "python-json"):
+        (ours,), (theirs,) = (programs.finals(load, who) for who in ("hugeslab", "jemalloc"))
+        assert ours["operations"] == theirs["operations"] >= 100
+        assert programs.lead(load, "jemalloc") == pytest.approx(theirs["ns"] / ours["ns"])
     # 8,192 blocks of 528 B on average.
     assert all(4 * MIB < space.median("small-8k", who, "peak_bytes") for who in space.labels())
 
