@@ -11,7 +11,7 @@ namespace hugeslab::heap {
 
 class Fronts {
  public:
-  // The fast paths. Before start-up, without rseq and during a drain they find the closed front.
+  // The fast paths. They decline before start-up, without rseq and during a drain.
   [[gnu::always_inline]] inline bool pop(size_t tag, void*& block);
   [[gnu::always_inline]] inline bool push(void* block);
   // Needs no section, since a front's range never changes. kNoTag where push() would find none.

@@ -112,8 +112,7 @@ void* Heap::grow(Node& own, const Request& request) {
   return nullptr;
 }
 
-// All that can be had without stopping anyone: this CPU's front, the node's caches, the runs in
-// use.
+// All that can be had without stopping anyone: this CPU's front, the node's caches, current runs.
 void Heap::reclaim_quietly(Node& node) {
   reclaimers_.fetch_add(1);
   node.evict_large();

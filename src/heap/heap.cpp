@@ -244,8 +244,7 @@ bool Heap::flush(Front& front, unsigned stack, size_t count) {
   return true;
 }
 
-// Raises a stack's limit by a batch, or by half. With the budget spent, frees some for the next
-// time.
+// Raises a stack's limit by a batch, or by half. With the budget spent, frees some for next time.
 bool Heap::widen(Front& front, unsigned tag) {
   const size_t size = kClasses[tag].size;
   const uint32_t limit = front.stacks[tag].limit;

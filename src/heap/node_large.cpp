@@ -30,6 +30,7 @@ size_t Node::large_slack() const {
 }
 
 void* Node::take_large(size_t slabs, size_t alignment, bool zeroed) {
+  // Each zone has a line. The growth's cached blocks serve only while the arena alone is too small.
   const size_t grown_line = usage.large_slabs + large_slack();
   const size_t line = metadata_slabs + grown_line;
   const bool outgrown = usage.slabs.now >= arena.slab_count();

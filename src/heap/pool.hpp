@@ -45,7 +45,7 @@ class alignas(kCacheLine) Pool {
     return turn(kFull, kEmpty, use);
   }
 
-  // Set while the class's blocks only come back, and cleared when any core asks for some.
+  // Set while the class's blocks only come back, and cleared when any core asks for some. A hint.
   bool is_unwanted() const { return unwanted_; }
   void set_unwanted(bool unwanted) {
     if (unwanted_ != unwanted) unwanted_ = unwanted;
