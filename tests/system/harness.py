@@ -78,7 +78,7 @@ class KernelPool:
 
     def __init__(self):
         self._original = self._expected = self.persistent
-        self._foreign_surplus = self.surplus
+        self._used_by_others = self.total - self.free
 
     def _read(self, name):
         return int((self.DIR / name).read_text())
@@ -101,8 +101,9 @@ class KernelPool:
 
     def restore(self):
         try:
-            # An orphan may still be exiting, and meanwhile the two counters can't be read as one.
-            wait_until(lambda: self.surplus <= self._foreign_surplus, "surplus pages have left")
+            # An orphan may still be exiting. Meanwhile the counters can't be read as one, and a
+            # pool that is shrunk can keep free surplus pages.
+            wait_until(lambda: self.total - self.free <= self._used_by_others, "pages are free")
             assert self.persistent == self._expected, "the test left the kernel's pool changed"
         finally:
             self._resize(self._original)
