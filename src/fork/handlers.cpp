@@ -51,9 +51,11 @@ void set_up_child_without_trap() {
   attempt->set_up_child();
 }
 
+bool is_on_pool_pages(const void* address) { return process::pool_arena_of(address) != nullptr; }
+
 // The copy is made before the clone, and the child installs it when it first needs it.
 void go_on_without_trap(int code) {
-  const bool on_heap = process::pool_arena_of(__builtin_frame_address(0)) != nullptr;
+  const bool on_heap = is_on_pool_pages(__builtin_frame_address(0));
   if (!refused && (on_heap || attempt->hands_over())) {
     os::log(
         "fork refused: %s needs Syscall User Dispatch (%s). Use posix_spawn or backing = "
@@ -62,7 +64,7 @@ void go_on_without_trap(int code) {
         os::arch::kHasUserDispatch ? ", or allow prctl" : "");
     refused = true;
   }
-  os::set_child_trap(set_up_child_without_trap);
+  os::set_child_trap(is_on_pool_pages, set_up_child_without_trap);
 }
 
 // glibc's fork() goes on to the clone whatever a handler does.
@@ -74,8 +76,11 @@ void doom_child() {
         "the child of this fork will die at once: without Syscall User Dispatch, the fork "
         "can't be made to fail.");
   }
-  // glibc may yet wait for another thread.
-  if (had_threads) pthread_sigmask(SIG_SETMASK, &program_signals(), nullptr);
+  if (!had_threads) return;
+  // glibc may yet wait for another thread. The child needs its trap to get as far as exiting.
+  sigset_t signals = program_signals();
+  sigdelset(&signals, SIGSEGV);
+  pthread_sigmask(SIG_SETMASK, &signals, nullptr);
 }
 
 // glibc takes this lock later, and its child walks the list. So every stream on it must be in the
@@ -160,6 +165,13 @@ void after_fork_in_child() {
   errno = saved_errno;
 }
 
+// Ends a refused attempt that has made no child.
+pid_t fail() {
+  after_fork_in_parent();
+  errno = ENOMEM;
+  return -1;
+}
+
 template <class Fork>
 pid_t between_handlers(long clone_flags, Fork fork) {
   if (!begin(clone_flags, kPatience)) {
@@ -173,11 +185,7 @@ pid_t between_handlers(long clone_flags, Fork fork) {
     return -1;
   }
   if (is_without_trap()) {
-    if (refused) {
-      after_fork_in_parent();
-      errno = ENOMEM;
-      return -1;
-    }
+    if (refused) return fail();
     attempt->fill_copies();
   }
   const pid_t pid = fork();
@@ -198,6 +206,11 @@ pid_t fork_without_handlers(const os::ForkCall& call) {
 }
 
 pid_t fork_or_fail(pid_t (*fork)()) {
+  // A child without its stack or control block would dump core before it could exit.
+  if (is_on_pool_pages(__builtin_frame_address(0)) || is_on_pool_pages(&errno)) {
+    begin(0, std::chrono::microseconds::max());  // refuses, and says why
+    return fail();
+  }
   bool doomed = false;
   bool* const outer = std::exchange(child_is_doomed, &doomed);  // an atfork handler may fork
   const pid_t pid = fork();

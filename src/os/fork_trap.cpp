@@ -154,12 +154,14 @@ void on_sigsegv(int, siginfo_t* info, void* context);
 constinit BorrowedSignal sigsegv(SIGSEGV, on_sigsegv);
 
 std::atomic<pthread_t> forking_thread;
-pid_t parent;
+bool (*is_parents_only)(const void*);
 void (*child_hook)();
 stack_t signal_stack;
 
+// The fault tells the child from the parent. Their pids may be equal, in two namespaces.
 void on_sigsegv(int, siginfo_t* info, void* context) {
-  if (forking_thread != pthread_self() || getpid() == parent || child_hook == nullptr) {
+  if (forking_thread != pthread_self() || child_hook == nullptr || info->si_code != SEGV_MAPERR ||
+      !is_parents_only(info->si_addr)) {
     return sigsegv.pass_on(info, context);
   }
   const int saved_errno = errno;
@@ -169,9 +171,9 @@ void on_sigsegv(int, siginfo_t* info, void* context) {
 
 }  // namespace
 
-void set_child_trap(void (*hook)()) {
+void set_child_trap(bool (*is_parents)(const void*), void (*hook)()) {
+  is_parents_only = is_parents;
   child_hook = hook;
-  parent = getpid();
   forking_thread = pthread_self();
   // The stack for signals may be a block of the heap.
   const stack_t none = {.ss_sp = nullptr, .ss_flags = SS_DISABLE, .ss_size = 0};

@@ -30,9 +30,10 @@ bool set_fork_trap(ForkHook hook, const sigset_t& when_waiting);
 // Needed only if no fork came.
 void clear_fork_trap();
 
-// Has the child of this thread's next fork call `hook` at its first SIGSEGV, and then try again.
-// As above, one thread at a time with its signals blocked; this unblocks SIGSEGV.
-void set_child_trap(void (*hook)());
+// Has the child of this thread's next fork call `hook` at its first touch of memory that only the
+// parent has, and then try again. As above, one thread at a time with its signals blocked; this
+// unblocks SIGSEGV.
+void set_child_trap(bool (*is_parents)(const void* address), void (*hook)());
 
 // In both processes. True if the hook has not been called.
 bool clear_child_trap();

@@ -181,6 +181,11 @@ def test_each_side_of_a_threaded_fork_sees_only_its_own_writes(guest, way):
     assert guest.run(arena() + f"{RUN} THREADED=1 fork_ways {way} | cat") == "ok"
 
 
+def test_a_child_finds_its_heap_though_it_has_its_parents_pid(guest):
+    command = f"unshare -pf {RUN} THREADED=1 BLOCKED=1 fork_ways init_of_init"
+    assert guest.run(arena() + command) == "ok"
+
+
 def test_a_static_program_with_one_thread_forks(guest):
     assert guest.run(arena() + "fork_ways_static plain") == "ok"
 
@@ -212,9 +217,17 @@ def test_the_other_ways_to_fork_fail_with_the_reason(guest, way):
     assert "fork refused" in output and "will die" not in output
 
 
-def test_any_other_refusal_fails_the_fork_too(guest):
-    output = guest.run(arena(children="lease") + RUN + "fork_ways refused")
-    assert "fork refused" in output and output.endswith("\nok")
+@pytest.mark.parametrize(
+    "keys, way, reason",
+    [
+        ({"children": "lease"}, "refused", "instances"),
+        ({}, "refused_on_a_coroutine", "a stack in the heap"),
+        ({}, "on_a_stack_from_malloc", "control block is in the heap"),
+    ],
+)
+def test_any_other_refusal_fails_the_fork_and_crashes_no_child(guest, keys, way, reason):
+    output = guest.run(arena(**keys) + f"{RUN} THREADED=1 BLOCKED=1 fork_ways {way}")
+    assert "fork refused" in output and reason in output and output.endswith("\nok")
 
 
 def test_doctor_knows_that_an_exact_fork_is_out_of_reach(guest):

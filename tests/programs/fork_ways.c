@@ -1,6 +1,7 @@
 // fork_ways WAY: forks in that way, beside a thread if $THREADED is set. Parent and child then
 // overwrite every block, and each must see only its own writes. The child says "ok".
-// Half of the blocks are from the arena that $SECOND names, if any.
+// Half of the blocks are from the arena that $SECOND names, if any. With $BLOCKED, it is like many
+// a server: its signals are blocked, and it has a stream open, which glibc writes to in the child.
 #include <fcntl.h>
 #include <malloc.h>
 #include <pty.h>
@@ -125,14 +126,18 @@ static void fork_here(void) {
   }
 }
 
-static void coroutine(void) {
+static void on_a_coroutine(void (*work)(void)) {
   ucontext_t* const contexts = calloc(2, sizeof *contexts);
   getcontext(&contexts[1]);
   contexts[1].uc_stack = (stack_t){.ss_sp = malloc(32 * KIB), .ss_size = 32 * KIB};
   contexts[1].uc_link = &contexts[0];
   sigfillset(&contexts[1].uc_sigmask);
-  makecontext(&contexts[1], fork_here, 0);
+  makecontext(&contexts[1], work, 0);
   swapcontext(&contexts[0], &contexts[1]);
+}
+
+static void coroutine(void) {
+  on_a_coroutine(fork_here);
   part(forked);
 }
 
@@ -271,9 +276,24 @@ static void after_closing_descriptors(void) {
   plain();
 }
 
+// Parent and child both have the pid 1.
+static void init_of_init(void) {
+  EXPECT(getpid() == 1 && unshare(CLONE_NEWPID) == 0);
+  plain();
+}
+
+// Sees one only under $BLOCKED.
+static bool a_child_has_crashed(void) {
+  sigset_t child_ended;
+  sigemptyset(&child_ended);
+  sigaddset(&child_ended, SIGCHLD);
+  siginfo_t how;
+  return sigtimedwait(&child_ended, &how, &(struct timespec){0}) > 0 && how.si_code != CLD_EXITED;
+}
+
 static void* expect_refusal(void* unused) {
   EXPECT(fork() == -1 && errno == ENOMEM);
-  EXPECT(wait(NULL) == -1 && errno == ECHILD);
+  EXPECT(wait(NULL) == -1 && errno == ECHILD && !a_child_has_crashed());
   rearrange();
   expect_paint('a');
   report_and_exit();
@@ -281,6 +301,8 @@ static void* expect_refusal(void* unused) {
 }
 
 static void refused(void) { expect_refusal(NULL); }
+
+static void refused_on_a_coroutine(void) { on_a_coroutine(refused); }
 
 static void refused_twice(void) {
   EXPECT(fork() == -1 && _Fork() == -1);
@@ -465,6 +487,11 @@ int main(int argc, char** argv) {
   rearrange();
   out = dup(STDOUT_FILENO);
   EXPECT(pipe2(go, O_CLOEXEC) == 0);
+  if (getenv("BLOCKED")) {
+    sigset_t all;
+    sigfillset(&all);
+    EXPECT(sigprocmask(SIG_SETMASK, &all, NULL) == 0 && fdopen(out, "w") != NULL);
+  }
   if (getenv("THREADED")) start_thread(idle, 0);
 
   const struct Case cases[] = {CASE(plain),
@@ -486,7 +513,9 @@ int main(int argc, char** argv) {
                                CASE(stops_during_a_fork),
                                CASE(after_joining),
                                CASE(after_closing_descriptors),
+                               CASE(init_of_init),
                                CASE(refused),
+                               CASE(refused_on_a_coroutine),
                                CASE(refused_twice),
                                CASE(on_a_stack_from_malloc),
                                CASE(priority_mutex),
