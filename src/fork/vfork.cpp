@@ -39,14 +39,6 @@ extern "C" {
 
 // The child overwrites the stack below the caller's frame, so registers carry all that the
 // parent needs afterwards.
-asm(".pushsection .text\n"
-    ".balign 4\n"
-    ".globl vfork\n"
-    ".type vfork, @function\n"
-    "vfork:\n"
-    ".cfi_startproc\n" HUGESLAB_VFORK
-    ".cfi_endproc\n"
-    ".size vfork, . - vfork\n"
-    ".popsection\n");
+HUGESLAB_DEFINE_VFORK;
 
 #endif

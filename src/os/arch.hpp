@@ -5,6 +5,7 @@
 //   HUGESLAB_VFORK       The instructions of fork/vfork.cpp's wrapper.
 //   interrupted_at       The instruction at which a signal came.
 //   TrappedCall          For os/fork_trap.cpp, where Linux has Syscall User Dispatch.
+//   Frame, FrameRule     For report/profile/unwind.cpp, which can do without them.
 //
 // Any other architecture gets the portable front.
 #pragma once
@@ -45,3 +46,25 @@ inline constexpr bool kHasUserDispatch = false;
 #endif
 
 }  // namespace hugeslab::os::arch
+
+#define HUGESLAB_DEFINE_VFORK           \
+  asm(".pushsection .text\n"            \
+      ".balign 4\n"                     \
+      ".globl vfork\n"                  \
+      ".type vfork, @function\n"        \
+      "vfork:\n"                        \
+      ".cfi_startproc\n" HUGESLAB_VFORK \
+      ".cfi_endproc\n"                  \
+      ".size vfork, . - vfork\n"        \
+      ".popsection\n")
+
+// Code whose unwind entry says "no caller".
+#define HUGESLAB_DEFINE_OUTERMOST_FRAME(name) \
+  asm(".pushsection .text\n" #name            \
+      ":\n"                                   \
+      ".cfi_startproc\n"                      \
+      ".cfi_return_column 0\n"                \
+      ".cfi_undefined 0\n"                    \
+      "nop\n"                                 \
+      ".cfi_endproc\n"                        \
+      ".popsection\n")

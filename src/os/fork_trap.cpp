@@ -116,8 +116,9 @@ bool set_fork_trap(ForkHook hook, const sigset_t& when_waiting) {
   // The return from the handler is the one call that is never trapped.
   struct sigaction action = {};
   sigaction(SIGSYS, nullptr, &action);
-  if (prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, action.sa_restorer,
-            arch::TrappedCall::kRestorerBytes, &selector) != 0) {
+  const auto exempt = arch::TrappedCall::signal_return(action);
+  if (prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, exempt.data(), exempt.size(),
+            &selector) != 0) {
     sigsys.give_back();
     return false;
   }

@@ -1,4 +1,4 @@
-"""A folder under src/ includes only those above it in the order of LAYERS."""
+"""A folder under src/ includes only those above it, and only os/arch knows an architecture."""
 
 import os
 import re
@@ -8,6 +8,17 @@ import pytest
 
 SOURCE = Path(__file__).resolve().parents[2]
 LAYERS = "os config lease heap report process fork api daemon cli".split()
+ARCHITECTURAL = re.compile(
+    r"""
+    \b_*(?i:x86_64|amd64|i386|aarch64|arm|riscv|powerpc|ppc|s390|sse|avx)\w*(?<=__)\b
+    | \b__(?:ARM_|riscv|builtin_(?:ia32|aarch64|arm|cpu)_)\w*
+    | \w*intrin\.h | \barm_\w+\.h | \bcpuid\.h
+    | \b(?:uc_mcontext|sa_restorer)\b
+    # All but a symbol's name or version, and a barrier to the compiler.
+    | \b_*asm_*\b(?!\((?:"(?:_|hugeslab_)\w+"\)|name\)|"\.symver[^"\\;]*"\)|""\s*:))
+    """,
+    re.X,
+)
 
 
 def includes_from_below(src):
@@ -20,6 +31,10 @@ def includes_from_below(src):
             if header and used not in LAYERS[: LAYERS.index(own) + 1]:
                 found.append(f"{file.relative_to(src)} includes {name}")
     return found
+
+
+def architectural_code(text):
+    return ARCHITECTURAL.findall(re.sub(r"//.*", "", text))
 
 
 def test_every_folder_is_a_layer_and_is_built_in_that_order():
@@ -40,3 +55,32 @@ def test_an_include_from_below_is_found(tmp_path, spelling):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "a.hpp").write_text(text)
     assert includes_from_below(tmp_path) == [f"process/a.hpp includes {spelling[1:-1]}"]
+
+
+def test_only_os_arch_has_assembly_or_asks_for_the_architecture():
+    src = SOURCE / "src"
+    files = [file for file in src.rglob("*.[ch]*") if architectural_code(file.read_text())]
+    assert sorted(str(file.relative_to(src)) for file in files) == [
+        "os/arch.hpp",
+        "os/arch/arm64.hpp",
+        "os/arch/x86_64.hpp",
+    ]
+    assert not list(src.rglob("*.[sS]"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "#ifdef __x86_64__",
+        "#if defined(__AARCH64EL__)",
+        "#if __ARM_FEATURE_ATOMICS",
+        "#include <immintrin.h>",
+        "__builtin_ia32_pause();",
+        "context.uc_mcontext.pc",
+        'asm("pause");',
+        '__asm__ volatile("" "yield");',
+        'asm(R"(nop)");',
+    ],
+)
+def test_architectural_code_is_found(code):
+    assert architectural_code(code)

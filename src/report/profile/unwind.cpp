@@ -10,21 +10,12 @@
 #include <cstring>
 #include <span>
 
+#include "os/arch.hpp"
 #include "os/find_object.hpp"
 #include "os/memory.hpp"
 #include "report/profile/chance.hpp"
 
-// An unwind entry that says "no caller".
-asm(R"(
-  .pushsection .text
-hugeslab_outermost_frame:
-  .cfi_startproc
-  .cfi_return_column 0
-  .cfi_undefined 0
-  nop
-  .cfi_endproc
-  .popsection
-)");
+HUGESLAB_DEFINE_OUTERMOST_FRAME(hugeslab_outermost_frame);
 
 extern "C" {
 
@@ -77,19 +68,14 @@ _Unwind_Reason_Code visit(_Unwind_Context* context, void* walk) {
   return static_cast<Walk*>(walk)->add(address + interrupted) ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-#ifdef __x86_64__
+#ifdef HUGESLAB_FRAME_RULES
+
+using os::arch::FrameRule;
 
 // libgcc searches and interprets the tables anew for each frame, which would cost a busy server
-// several percent. Nearly all frames follow a rule of this form, which is kept for the next time.
-struct Rule {
-  uint64_t words : 14;    // from the base to the caller's stack pointer; 0 if there is no caller
-  uint64_t from_rbp : 1;  // the base is rbp, not rsp
-  uint64_t rbp_word : 5;  // how far below that pointer the caller's rbp is; 0 if still in rbp
-  uint64_t key : 44;      // of the return address and the object that it was in
-};
-
-// By the low bits of the return address.
-std::atomic<Rule> known_rules[32 * KiB];
+// several percent. So rules are kept for the next time, by the low bits of the return address.
+// A rule's key is of the other bits, and of the object that it was in.
+std::atomic<FrameRule> known_rules[32 * KiB];
 
 // After a dlclose, other code may come to the same address. So rules are kept for an object's
 // build id and place, and not at all if it has none.
@@ -135,66 +121,26 @@ struct Object {
   uint64_t identity = 0;
 };
 
-// libgcc's answer for one address. Old programs depend on its layout.
-struct FrameState {
-  enum Register { kRbp = 6, kRsp = 7, kCount = 18 };
-  enum How : char { kUnsaved = 0, kAtOffset = 1, kUndefinedFrom = 6 };
-
-  void* unused[2];
-  long offset;
-  long arguments_size;
-  long saved_at[kCount];
-  unsigned short base;
-  unsigned short return_address;
-  How saved[kCount];
-};
-extern "C" FrameState* __frame_state_for(void* address, FrameState* state);
-
-// False for a frame of another form, such as a signal's.
-[[gnu::noinline]] bool find_rule(void* call, Rule& rule) {
-  using enum FrameState::Register;
-  using enum FrameState::How;
-  FrameState state;
-  if (__frame_state_for(call, &state) == nullptr || state.return_address >= kCount) return false;
-  rule = {};
-  if (state.saved[state.return_address] >= kUndefinedFrom) return true;
-
-  const long saved_rbp = state.saved[kRbp] == kAtOffset ? -state.saved_at[kRbp] : 0;
-  rule.words = state.offset / 8;
-  rule.from_rbp = state.base == kRbp;
-  rule.rbp_word = saved_rbp / 8;
-  return (state.base == kRsp || state.base == kRbp) && rule.words != 0 &&
-         rule.words * 8 == state.offset && state.saved[kRbp] <= kAtOffset &&
-         rule.rbp_word * 8 == saved_rbp && state.saved[kRsp] == kUnsaved &&
-         state.saved[state.return_address] == kAtOffset &&
-         state.saved_at[state.return_address] == -8;
-}
-
-bool rule_for(uintptr_t call, const Object& object, Rule& rule) {
-  std::atomic<Rule>& known = known_rules[call % std::size(known_rules)];
+bool rule_for(uintptr_t call, const Object& object, FrameRule& rule) {
+  std::atomic<FrameRule>& known = known_rules[call % std::size(known_rules)];
   const uint64_t key = call / std::size(known_rules) ^ object.identity >> 20;
   rule = known.load(std::memory_order_relaxed);
   if (object.identity != 0 && rule.key == key) return true;
-  if (!find_rule(reinterpret_cast<void*>(call), rule)) return false;
+  if (!rule.find(reinterpret_cast<void*>(call))) return false;
   rule.key = key;
   if (object.identity != 0) known.store(rule, std::memory_order_relaxed);
   return true;
 }
 
-// From the caller outwards. False if a frame has no Rule.
+// From the caller outwards. False if a frame has no rule.
 [[gnu::noinline]] bool walk_by_rules(Walk& walk) {
-  // Asking for this gives the function a frame that starts with its caller's rbp.
-  const auto* const frame = static_cast<const uintptr_t*>(__builtin_frame_address(0));
-  const uintptr_t* rsp = frame + 2;
-  uintptr_t rbp = frame[0];
-  for (Object object; walk.add(rsp[-1]);) {
-    const uintptr_t call = rsp[-1] - 1;
+  os::arch::Frame frame(__builtin_frame_address(0));
+  for (Object object; walk.add(frame.return_address());) {
+    const uintptr_t call = frame.return_address() - 1;
     if (call - object.start >= object.bytes) object = Object(call);
-    Rule rule;
+    FrameRule rule;
     if (!rule_for(call, object, rule)) return false;
-    if (rule.words == 0) break;
-    rsp = (rule.from_rbp ? reinterpret_cast<const uintptr_t*>(rbp) : rsp) + rule.words;
-    if (rule.rbp_word != 0) rbp = *(rsp - rule.rbp_word);
+    if (!frame.step_out(rule)) break;
   }
   return true;
 }
