@@ -50,7 +50,7 @@ std::vector<Account> review_accounts(const config::Arena& arena, Findings& findi
   return users;
 }
 
-void review_children(const config::Arena& arena, Findings& findings) {
+void review_kernel(const config::Arena& arena, Findings& findings) {
   if (arena.backing == config::Backing::kThp) return;
   try {
     lease::require_kernel(arena);
@@ -133,11 +133,13 @@ void review_file(const config::Config& file, Findings& findings) {
   Affected on_old_kernel;
   for (const config::Arena& arena : file.arenas) {
     review_size(arena, findings);
-    review_children(arena, findings);
+    review_kernel(arena, findings);
     for (const Account& user : review_accounts(arena, findings)) {
-      if (!forks_exactly(arena)) continue;
-      if (old_kernel) on_old_kernel.add(user, arena);
-      if (old_kernel || arena.grant_userfaultfd) continue;
+      if (!forks_exactly(arena) || arena.grant_userfaultfd) continue;
+      if (old_kernel) {
+        on_old_kernel.add(user, arena);
+        continue;
+      }
       const auto full = probe_as(user, has_userfaultfd);
       (!full ? untried : *full ? able : lacking).add(user, arena);
     }

@@ -56,11 +56,18 @@ size_t fill_node(const os::Fd& file, size_t first_page, const config::NodePages&
 }  // namespace
 
 void require_kernel(const config::Arena& arena) {
-  if (arena.children != config::Children::kLease) return;
-  if (const auto obstacle = os::leased_child_obstacle()) {
-    throw Error(subject(arena) + R"( has children = "lease", and )" + obstacle->cause + ". " +
-                    obstacle->fix,
+  const auto require = [&](const char* key, const std::optional<os::Obstacle>& obstacle) {
+    if (!obstacle) return;
+    throw Error(subject(arena) + " has " + key + ", and " + obstacle->cause + ". " + obstacle->fix,
                 ENOTSUP);
+  };
+  if (arena.children == config::Children::kLease) {
+    require(R"(children = "lease")", os::leased_child_obstacle());
+  }
+  // Only the grant shows that a server forks beside threads. "exact" is the default, and files that
+  // were copied from the example spell it out.
+  if (arena.grant_userfaultfd && arena.threaded_fork == config::ThreadedFork::kExact) {
+    require("grant_userfaultfd = true", os::exact_fork_obstacle());
   }
 }
 

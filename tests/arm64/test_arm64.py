@@ -235,6 +235,14 @@ def test_doctor_knows_that_an_exact_fork_is_out_of_reach(guest):
     assert "Syscall User Dispatch" in output
 
 
+def test_a_file_that_grants_userfaultfd_is_refused_until_it_takes_the_copy(guest):
+    script = arena(threaded_fork="exact", grant_userfaultfd=True)
+    for command in [RUN + "true", "hugeslab doctor"]:
+        output = guest.run(script + command, fails=True)
+        assert "has grant_userfaultfd = true" in output and 'threaded_fork = "copy"' in output
+    assert guest.run(arena(grant_userfaultfd=True) + RUN + "true") == ""
+
+
 def test_large_pages_refuse_thp_until_those_of_2_mib_are_on(guest_16k):
     switch = f"{THP}/hugepages-2048kB/enabled"
     thp = arena(backing="thp")

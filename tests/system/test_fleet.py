@@ -61,13 +61,23 @@ def test_other_arenas_start_on_linux_5_14(arena, linux_5, keys):
     assert ("Linux 5.16" in result.stderr) == ("if_unavailable" in keys)
 
 
-@pytest.mark.parametrize("keys", [{}, {"grant_userfaultfd": True}], ids=["own", "granted"])
-def test_an_exact_fork_needs_linux_5_18(build, arena, linux_5, keys):
+@pytest.mark.parametrize(
+    ("keys", "status", "verdict"),
+    [
+        ({}, 0, "warning"),
+        ({"threaded_fork": "exact"}, 0, "warning"),  # as in the example file of 0.1.0
+        ({"grant_userfaultfd": True}, REFUSED, "failure"),
+        ({"grant_userfaultfd": True, "if_unavailable": "thp"}, 0, "failure"),
+    ],
+    ids=["default", "spelt out", "granted", "fallback"],
+)
+def test_an_exact_fork_needs_linux_5_18(build, arena, linux_5, keys, status, verdict):
     env = arena(size="8MiB", **keys)
-    warned = run(linux_5(17), env)
-    assert warned.returncode == 0 and "Linux 5.18" in warned.stderr
+    result = run(linux_5(17), env)
+    assert result.returncode == status and "Linux 5.18" in result.stderr
+    assert ("/memfd:hugeslab:" in result.stdout) == (verdict == "warning")
     [(level, text)] = complaints(build, linux_5(17), env["HUGESLAB_CONFIG"], "kernel")
-    assert level == "warning" and "Linux 5.18" in text
+    assert level == verdict and "Linux 5.18" in text
 
     assert run(linux_5(18), env).stderr == ""
     assert complaints(build, linux_5(18), env["HUGESLAB_CONFIG"], "kernel") == []
