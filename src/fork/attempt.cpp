@@ -7,6 +7,7 @@
 #include "fork/grant.hpp"
 #include "fork/turn.hpp"
 #include "os/arch.hpp"
+#include "os/clock.hpp"
 #include "os/log.hpp"
 
 namespace hugeslab::fork {
@@ -33,7 +34,7 @@ bool has_other_threads() {
 // A thread can be joined a moment before the kernel stops counting it.
 bool other_threads_end() {
   for (int waits = 0; waits < 50; ++waits) {
-    usleep(1000);
+    os::nap(1'000'000);
     if (!has_other_threads()) return true;
   }
   return false;
@@ -53,7 +54,7 @@ void note_priority_mutex(const void* address) {
   const Arena* const arena = process::pool_arena_of(address);
   if (arena == nullptr) return;
   guard_of(*arena).has_priority_mutex = true;
-  while (handing_over) nap();
+  while (handing_over) os::nap(kNapNs);
 }
 
 void Attempt::prepare(long clone_flags) {

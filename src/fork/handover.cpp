@@ -12,6 +12,7 @@
 #include <csignal>
 
 #include "fork/grant.hpp"
+#include "os/clock.hpp"
 #include "os/file.hpp"
 #include "os/log.hpp"
 #include "os/memory.hpp"
@@ -23,7 +24,7 @@ namespace {
 constexpr timespec kPatience = {.tv_sec = 3, .tv_nsec = 0};
 
 // A fork waits for the copy of the one before, in pauses that add up to two minutes at most.
-constexpr timespec kPause = {.tv_sec = 0, .tv_nsec = 200'000};
+constexpr int64_t kPauseNs = 200'000;
 constexpr long kMaxPauses = 600'000;
 
 // Kills this process unless it is fed in time. The kernel does that to a stopped process too, and
@@ -161,7 +162,7 @@ bool Handover::withhold() {
   for_each_part([&](const Copy&, const Copy::Part& part) {
     for (long waits = 0; done && !faults_.watch(part.range); ++waits) {
       done = errno == EBUSY && waits < kMaxPauses;
-      if (done) syscall(SYS_nanosleep, &kPause, nullptr);
+      if (done) os::nap(kPauseNs);
     }
     if (done) ++watched_parts_;
   });

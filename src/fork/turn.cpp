@@ -1,8 +1,8 @@
 #include "fork/turn.hpp"
 
 #include <pthread.h>
-#include <sys/syscall.h>
 
+#include "os/clock.hpp"
 #include "process/arenas.hpp"
 
 namespace hugeslab::fork {
@@ -23,7 +23,7 @@ int cancel_state_before;
 
 // No new ones begin meanwhile. False after 10 ms, so that the caller can take its signals.
 bool kernel_forks_end() {
-  for (int naps = 0; kernel_forks > 0 && naps < 100; ++naps) nap();
+  for (int naps = 0; kernel_forks > 0 && naps < 100; ++naps) os::nap(kNapNs);
   return kernel_forks <= 0;
 }
 
@@ -46,7 +46,7 @@ bool try_to_take_turn() {
 }  // namespace
 
 bool begin_kernel_fork() {
-  for (; !process::has_pool_pages(); nap()) {
+  for (; !process::has_pool_pages(); os::nap(kNapNs)) {
     ++kernel_forks;
     if (!taken && !process::has_pool_pages()) return true;
     --kernel_forks;
@@ -60,7 +60,7 @@ bool take_turn(microseconds patience) {
   const auto start = steady_clock::now();
   while (!try_to_take_turn()) {
     if (duration_cast<microseconds>(steady_clock::now() - start) > patience) return false;
-    nap();
+    os::nap(kNapNs);
   }
   return true;
 }
@@ -78,13 +78,6 @@ const sigset_t& program_signals() { return signals_before; }
 void forget_other_threads() {
   kernel_forks = 0;
   taken = false;
-}
-
-void nap() {
-  const int saved_errno = errno;
-  const timespec moment = {.tv_sec = 0, .tv_nsec = 100'000};
-  syscall(SYS_nanosleep, &moment, nullptr);
-  errno = saved_errno;
 }
 
 }  // namespace hugeslab::fork

@@ -14,6 +14,9 @@
 
 namespace hugeslab::fork {
 
+// Between two looks at what another thread is doing.
+inline constexpr int64_t kNapNs = 100'000;
+
 // False if the process has pool pages. Waits while an arena is being opened.
 bool begin_kernel_fork();
 void end_kernel_fork();
@@ -34,8 +37,5 @@ class Turn {
   Turn(const Turn&) = delete;
   ~Turn() { end_turn(); }
 };
-
-// Sleeps for a moment. Not a cancellation point, and leaves errno alone.
-void nap();
 
 }  // namespace hugeslab::fork

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdint>
 #include <ctime>
 
@@ -15,10 +16,13 @@ inline int64_t now_ns() {
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
-// For less than a second. The raw call, because nanosleep() is a cancellation point.
+// For less than a second, and leaves errno alone. The raw call, because nanosleep() is a
+// cancellation point.
 inline void nap(int64_t ns) {
+  const int saved_errno = errno;
   const timespec time = {.tv_sec = 0, .tv_nsec = ns};
   syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &time, nullptr);
+  errno = saved_errno;
 }
 
 }  // namespace hugeslab::os
