@@ -1,5 +1,6 @@
 """What the fixtures in conftest.py hand out."""
 
+import hashlib
 import json
 import os
 import re
@@ -57,7 +58,11 @@ class Build:
         path = Path(path)
         if all(each.stat().st_mode & 0o001 for each in path.resolve().parents):
             return path
-        copy = self._copies / path.name
+        # A folder for each source, since two releases have files of the same name.
+        folder = self._copies / hashlib.sha256(bytes(path.absolute())).hexdigest()[:8]
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)
+        copy = folder / path.name
         return copy if copy.exists() else Path(shutil.copy(path, copy))
 
     def environment(self, config=None, arena=None, library=None):

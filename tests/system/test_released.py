@@ -224,3 +224,13 @@ def test_its_json_keys_and_metrics_are_still_there(build, released, loaded):
 
     old, new = (names(each, *loaded(each)) for each in (released, build))
     assert ".live_bytes" in old and old - new == set()
+
+
+def test_the_harness_tells_the_libraries_of_a_private_checkout_apart(build, workdir):
+    workdir.chmod(0o700)
+    for release in "old", "new":
+        library = workdir / release / "libhugeslab.so"
+        library.parent.mkdir()
+        library.write_text(release)
+        copy = Path(build.environment(library=library)["LD_PRELOAD"])
+        assert copy != library and copy.read_text() == release
