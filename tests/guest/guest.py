@@ -56,8 +56,9 @@ def dependencies(*debs):
 
 
 def base_system(packages):
-    """Kept between runs, until its script or the packages change."""
-    recipe = (HERE / "base-system").read_bytes() + packages.encode()
+    """Kept between runs, until its scripts or the packages change."""
+    scripts = [HERE / "base-system", HERE / "../debian.bash"]
+    recipe = b"".join(map(Path.read_bytes, scripts)) + packages.encode()
     directory = CACHE / hashlib.sha256(recipe).hexdigest()[:16]
     if not (directory / "vmlinuz-6.12").exists():
         CACHE.mkdir(exist_ok=True)
