@@ -18,8 +18,9 @@ CACHE = Path("/var/cache/hugeslab-tests")
 CONFIG = "/etc/hugeslab/hugeslab.toml"
 BOOT_PAGES = {0: 4, 1: 0, 3: 2}  # set aside on the kernel's command line, by node
 
+# Under QEMU 7.2, an interrupt just after the kernel's cmpxchg16b can find garbage in the flags.
 QEMU = """
-    qemu-system-x86_64 -accel tcg,thread=single -M q35 -cpu Nehalem
+    qemu-system-x86_64 -accel tcg,thread=single -M q35 -cpu Nehalem,-cx16
     -nodefaults -nic none -display none -no-reboot
 """.split()
 FOUR_NODES = """
