@@ -1,4 +1,4 @@
-"""The library builds with Clang in Debian 13, and works there."""
+"""The library, the daemon and the command build with Clang in Debian 13, and run there."""
 
 import shutil
 from pathlib import Path
@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 from outside import run
 
-# Unoptimized, which is quicker and also shows that nothing depends on inlining.
+# Unoptimized, which is quicker and also shows that nothing depends on inlining. The flag
+# overrides the targets that choose a level of their own.
 SCRIPT = """
-    CC=clang CXX=clang++ meson setup /tmp/build --buildtype=plain -Doptimization=0 \\
+    CC=clang CXX=clang++ meson setup /tmp/build --buildtype=plain -Dcpp_args=-O0 \\
         -Dwerror=true -Dtests=false -Dbench=false
-    ninja -C /tmp/build -j "$(nproc)" src/api/libhugeslab.{so.0,a} include/libhugeslab-anchor.a
+    ninja -C /tmp/build -j "$(nproc)" src/api/libhugeslab.{so.0,a} include/libhugeslab-anchor.a \\
+        src/daemon/hugeslabd src/cli/hugeslab src/cli/profile/hugeslab-profile
     export LD_LIBRARY_PATH=/tmp/build/src/api HUGESLAB_CONFIG=examples/hugeslab.toml
     flags="-Iinclude -L/tmp/build/include -L/tmp/build/src/api -lhugeslab-anchor -lhugeslab"
 
@@ -28,6 +30,10 @@ SCRIPT = """
 
     clang -D_GNU_SOURCE -fno-builtin tests/programs/family.c -o /tmp/family $flags
     HUGESLAB_ARENA=heap /tmp/family
+
+    /tmp/build/src/daemon/hugeslabd --version
+    /tmp/build/src/cli/hugeslab check
+    /tmp/build/src/cli/hugeslab run --arena heap -- sh -c '/tmp/build/src/cli/hugeslab status $$; :'
 """
 
 
@@ -37,3 +43,4 @@ def test_clang_in_debian_13(root):
     output = run([Path(__file__).with_name("debian13"), "bash", "-euc", SCRIPT])
     assert "debian 13." in output and "clang version" in output
     assert output.count("packets: 65536 bytes live") == 2
+    assert "hugeslab.toml is valid" in output and "arena heap: backing thp" in output
