@@ -53,8 +53,9 @@ template <Offsets kAt>
       "cbz %[block], %l[missed]\n"
       "sub %w[scratch], %w[scratch], 1\n"
       "str %w[scratch], [%[stack], %c[top]]\n"
-      // The next block will be written too. A stale or null pointer does no harm.
-      "2: ldr %[scratch], [%[front], %[scratch], lsl 3]\n"
+      // The fourth block from here will be written too. Any other word does no harm.
+      "2: sub %[front], %[front], 24\n"
+      "ldr %[scratch], [%[front], %[scratch], lsl 3]\n"
       "prfm pstl1keep, [%[scratch]]\n"
       : [front] "=&r"(front), [scratch] "=&r"(scratch), [stack] "=&r"(stack), [block] "=&r"(block)
       : HUGESLAB_INPUTS, [tag] "r"(tag)

@@ -48,8 +48,8 @@ template <Offsets kAt>
                     "jz %l[missed]\n"
                     "dec %k[scratch]\n"
                     "mov %k[scratch], %c[top](%[front], %[tag], 8)\n"
-                    // The next block will be written too. A stale or null pointer does no harm.
-                    "2: mov (%[front], %[scratch], 8), %[scratch]\n"
+                    // The fourth block from here will be written too. Any other word does no harm.
+                    "2: mov -24(%[front], %[scratch], 8), %[scratch]\n"
                     "prefetchw (%[scratch])\n"
                     : [front] "+&r"(front), [scratch] "=&r"(scratch), [block] "=&a"(block)
                     : HUGESLAB_INPUTS, [tag] "r"(tag)
