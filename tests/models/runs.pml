@@ -273,7 +273,7 @@ give:
     atomic {
       left_zero = word[index] == 0;
       add(index, bits);
-      more = is_stray || left_zero || word[index] == FULL(blocks, index);
+      more = left_zero || word[index] == FULL(blocks, index);
       bits = 0; index = 0
     };
     if
