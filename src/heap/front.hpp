@@ -23,9 +23,12 @@ struct alignas(kCacheLine) Front {
     uint32_t floor;
     uint32_t ceiling;
     Relaxed<uint32_t> swept_top;  // where the sweep last found the top, or 0
-    // Since the last refill:
-    Relaxed<uint32_t> scattered_flushes;  // in a row
-    Relaxed<bool> feeds_pool;             // the last flush found blocks that another core had taken
+    // Blocks in a series. These may wrap around, which only starts a new one.
+    Relaxed<uint32_t> refilled;  // since the last flush
+    Relaxed<uint32_t> flushed;   // since the last refill
+    // What the last flush found, if no refill has followed it.
+    Relaxed<bool> is_scattered;
+    Relaxed<bool> feeds_pool;  // another core had taken the blocks
   };
 
   void** slot(size_t position) { return reinterpret_cast<void**>(this) + position; }
@@ -56,6 +59,7 @@ struct alignas(kCacheLine) Front {
   // For front_policy.hpp.
   Relaxed<size_t> budget;         // Node::front_budget(), as of the last sweep
   Relaxed<size_t> granted_bytes;  // what the limits add up to
+  Relaxed<uint32_t> visits;       // to the runs; unlike the counts above, not to a pool
   Relaxed<uint32_t> hand;         // the class before the one that the sweep looks at next
   Relaxed<bool> is_starved;       // a limit was to rise, and the budget was spent
 

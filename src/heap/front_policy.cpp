@@ -2,23 +2,26 @@
 
 namespace hugeslab::heap {
 
-void FrontPolicy::before_refill() {
-  class_.scattered_flushes = 0;
+size_t FrontPolicy::before_refill() {
+  class_.flushed = 0;
+  class_.is_scattered = false;
   class_.feeds_pool = false;
   raise_limit(std::max(batch_, 2 * front_.room(tag_)));
+  const size_t blocks = std::min(step(class_.refilled), front_.room(tag_) + 1);
+  class_.refilled = class_.refilled + blocks;
+  return blocks;
 }
 
 void FrontPolicy::after_flush(const Zone::Given& given, bool shrinking) {
   class_.feeds_pool = given.taker != front_.cpu;
-  if (!given.scattered) {
-    class_.scattered_flushes = 0;
-    return raise_limit(batch_);
-  }
+  class_.is_scattered = given.scattered;
+  class_.refilled = 0;
+  class_.flushed = class_.flushed + given.blocks;
+  if (!given.scattered) return raise_limit(step(class_.flushed));
   const size_t least = shrinking ? 0 : kScatteredWindow;
   raise_limit(least);
   // A stack that is in use runs dry long before it has overflowed by all that it can hold.
-  const size_t overflowed = class_.scattered_flushes.bump() * Zone::kMaxReturns;
-  if (shrinking || overflowed > 2 * (class_.ceiling - class_.floor)) {
+  if (shrinking || class_.flushed > 2 * (class_.ceiling - class_.floor)) {
     lower_limit(std::max(least, less(front_.room(tag_), given.blocks)));
   }
 }

@@ -139,8 +139,11 @@ void Heap::reclaim_quietly(Node& node) {
     Front& front = fronts_.here();
     for (unsigned tag = 1; tag <= kLastClass && front.node == &node; ++tag) {
       // Bounded, because other threads of this CPU may be filling it.
-      size_t rounds = ceil_div(front.count(tag), Pool::kMaxBatch);
-      while (rounds-- != 0 && flush(front, tag, Pool::kMaxBatch)) continue;
+      void* batch[Pool::kMaxBatch];
+      for (size_t rounds = ceil_div(front.count(tag), std::size(batch)); rounds != 0; --rounds) {
+        const size_t count = std::min(front.count(tag), std::size(batch));
+        if (fronts_.pop_batch(front, tag, batch, count)) node.give_blocks(tag, {batch, count});
+      }
     }
     node.empty_pools();
     for (Front* each : fronts_.all()) {

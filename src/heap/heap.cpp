@@ -13,11 +13,11 @@
 namespace hugeslab::heap {
 namespace {
 
-// One visit to the runs in so many also sweeps: it looks at a few classes, and takes at most a
-// few blocks, each of which may cost cache misses.
-constexpr unsigned kVisitsPerSweep = 2;
+// A sweep looks at a few classes, and returns a few blocks of one. Scattered ones leave two at a
+// time, since each may cost cache misses.
 constexpr unsigned kSweptClasses = 2;
-constexpr size_t kSweptBlocks = 2;
+constexpr size_t kSweptBlocks = 16;
+constexpr size_t kSweepEffort = 2;
 
 FrontPolicy policy_of(Front& front, unsigned tag) {
   return {front, tag, front.node->pools[tag].batch(), front.budget};
@@ -116,24 +116,26 @@ void* Heap::pop_or_refill(Front& front, unsigned tag) {
 void* Heap::refill(Front& front, unsigned tag) {
   Node& node = *front.node;
   Pool& pool = node.pools[tag];
-  const bool sweeps = front.refills.bump() % kVisitsPerSweep == 0;
-  policy_of(front, tag).before_refill();
+  front.refills.bump();
+  const size_t wanted = policy_of(front, tag).before_refill();
   pool.note_demand();
 
   // A stack that is not empty has declined a pop, and would decline the batch as well.
-  size_t count = front.count(tag) == 0 ? std::min<size_t>(pool.batch(), front.room(tag) + 1) : 1;
+  size_t count = front.count(tag) == 0 ? wanted : 1;
   void* block = nullptr;
-  const auto stack = [&](void** batch) {
-    block = batch[count - 1];
-    return fronts_.push_batch(front, tag, batch, count - 1);
+  const auto stack = [&](void** batch, size_t length) {
+    block = batch[length - 1];
+    return fronts_.push_batch(front, tag, batch, length - 1);
   };
-  if (count < pool.batch() || !pool.get(stack)) {
-    if (sweeps) sweep(front);
-    void* batch[Pool::kMaxBatch];
+  if (count >= pool.batch() && pool.get([&](void** batch) { return stack(batch, pool.batch()); })) {
+    count = pool.batch();
+  } else {
+    void* batch[FrontPolicy::kMaxStep];
     count = node.take_blocks(tag, std::end(batch), count, &front);
     if (count == 0) return nullptr;
-    if (!stack(std::end(batch) - count))
+    if (!stack(std::end(batch) - count, count))
       node.give_blocks(tag, {std::end(batch) - count, count - 1});
+    if (FrontPolicy::is_sweep_due(front)) sweep(front);
   }
   if (front.away) node.spills.add(count);
   return block;
@@ -177,10 +179,10 @@ void Heap::overflow(Front& front, unsigned tag, void* block) {
     return front.count(tag) < front.room(tag) && fronts_.push_batch(front, tag, &block, 1);
   };
   if (push()) return;
-  const bool sweeps = front.flushes.bump() % kVisitsPerSweep == 0;
+  front.flushes.bump();
   if (policy_of(front, tag).feeds_pool() && pass_to_pool(front, tag) && push()) return;
+  if (FrontPolicy::is_sweep_due(front)) sweep(front);
   flush_and_push(front, tag, block);
-  if (sweeps) sweep(front);
 }
 
 // True if the stack now has room.
@@ -192,26 +194,33 @@ bool Heap::pass_to_pool(Front& front, unsigned tag) {
          pool.put([&](void** batch) { return fronts_.pop_batch(front, tag, batch, pool.batch()); });
 }
 
-// Takes blocks off the stack, gives back the oldest as far as one step goes, and returns the rest.
-// In a long series of frees those are the next to go, so their runs are prefetched.
 void Heap::flush_and_push(Front& front, unsigned tag, void* block) {
   Node& node = *front.node;
   FrontPolicy policy = policy_of(front, tag);
-  void* popped[Pool::kMaxBatch];
+  void* popped[FrontPolicy::kMaxStep];
   size_t count = std::min(front.count(tag), policy.flush_window() - 1);
   if (!fronts_.pop_batch(front, tag, popped, count)) count = 0;
   popped[count++] = block;
-
-  Zone& zone = node.zone_with(popped[0]);
-  const Zone::Given given = zone.give_blocks(tag, {popped, count});
-  const std::span<void* const> rest(popped + given.blocks, count - given.blocks);
-  zone.prefetch(tag, rest.first(std::min(rest.size(), Zone::kMaxReturns)));  // while they are ours
-  if (!fronts_.push_batch(front, tag, rest.data(), rest.size())) node.give_blocks(tag, rest);
-  policy.after_flush(given, node.growth.has_surplus());
-  if (&zone != &node.arena && node.growth.has_become_sparse()) {
+  policy.after_flush(give_or_push(front, tag, {popped, count}, Zone::kEffort),
+                     node.growth.has_surplus());
+  if (!node.arena.contains(popped[0]) && node.growth.has_become_sparse()) {
     for (unsigned each = 1; each <= kLastClass; ++each) policy_of(front, each).keep_none();
     empty_caches();
   }
+}
+
+// Gives back the leading blocks as far as the effort goes, and stacks the rest. Those are the next
+// to go, so their runs are prefetched: last of all, since an atomic would wait for that.
+Zone::Given Heap::give_or_push(Front& front, unsigned tag, std::span<void* const> blocks,
+                               size_t effort) {
+  Zone& zone = front.node->zone_with(blocks[0]);
+  const Zone::Given given = zone.give_blocks(tag, blocks, effort);
+  const auto rest = blocks.subspan(given.blocks);
+  const auto next = rest.first(std::min(rest.size(), effort));
+  zone.prefetch_runs(tag, next);
+  if (given.settled) zone.prefetch_hints(tag, next);
+  if (!fronts_.push_batch(front, tag, rest.data(), rest.size())) front.node->give_blocks(tag, rest);
+  return given;
 }
 
 // Whatever uses the runs pays for returning a few blocks that the caches hold for nothing.
@@ -226,17 +235,15 @@ void Heap::sweep(Front& front) {
       pool.get([&](void** batch) { return fronts_.push_batch(front, tag, batch, pool.batch()); });
     }
     if (!policy.is_idle()) continue;
-    if (flush(front, tag, kSweptBlocks) || front.room(tag) != 0) return policy.after_sweep();
+    void* popped[kSweptBlocks];
+    const size_t count = std::min(front.count(tag), kSweptBlocks);
+    if (count != 0 && fronts_.pop_batch(front, tag, popped, count)) {
+      give_or_push(front, tag, {popped, count}, kSweepEffort);
+    } else if (front.room(tag) == 0) {
+      continue;
+    }
+    return policy.after_sweep();
   }
-}
-
-// Moves up to `count` blocks from this CPU's front to their runs. False if it moved none.
-bool Heap::flush(Front& front, unsigned tag, size_t count) {
-  void* batch[Pool::kMaxBatch];
-  count = std::min({count, front.count(tag), std::size(batch)});
-  if (count == 0 || !fronts_.pop_batch(front, tag, batch, count)) return false;
-  front.node->give_blocks(tag, {batch, count});
-  return true;
 }
 
 size_t Heap::usable_size(const void* block) const {

@@ -112,8 +112,9 @@ class Heap {
   void overflow(Front& front, unsigned tag, void* block);
   bool pass_to_pool(Front& front, unsigned tag);
   void flush_and_push(Front& front, unsigned tag, void* block);
+  Zone::Given give_or_push(Front& front, unsigned tag, std::span<void* const> blocks,
+                           size_t effort);
   void sweep(Front& front);
-  bool flush(Front& front, unsigned tag, size_t count);
   static void* take(Node& node, const Request& request, size_t headroom = 0);
 
   // full.cpp

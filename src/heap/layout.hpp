@@ -19,9 +19,6 @@ namespace hugeslab::heap {
 
 inline constexpr size_t kNone = SIZE_MAX;
 
-// `amount - part`, for counters that are read while they move.
-constexpr size_t less(size_t amount, size_t part) { return amount > part ? amount - part : 0; }
-
 // Hands out consecutive arrays from zeroed memory. Zero is a valid state of all metadata, so
 // nothing is written and no page is touched.
 class Layout {

@@ -36,9 +36,11 @@ class MaxTree {
         least = with(least, entry, value(entry));
         top = std::max<unsigned>(top, value(entry));
       }
-      for (size_t level = 0, index = cell; level <= root_; ++level, index /= 8) {
-        settle(levels_[level][index], [&](uint64_t bytes) { return greater(bytes, least); });
-        least = with(0, index, top);
+      settle(levels_[0][cell], [&](uint64_t bytes) { return greater(bytes, least); });
+      for (size_t level = 1, child = cell; level <= root_; ++level, child /= 8) {
+        settle(levels_[level][child / 8], [&](uint64_t bytes) {
+          return (bytes >> child % 8 * 8 & kMax) < top ? with(bytes, child, top) : bytes;
+        });
       }
     }
   }
@@ -70,6 +72,7 @@ class MaxTree {
 
  private:
   using Cell = std::atomic<uint64_t>;
+  using Bytes [[gnu::vector_size(8)]] = uint8_t;
   static constexpr uint64_t kOnes = 0x0101010101010101;
   static constexpr uint64_t kTops = kOnes << 7;
 
@@ -85,8 +88,9 @@ class MaxTree {
 
   // Byte by byte.
   static uint64_t greater(uint64_t left, uint64_t right) {
-    const uint64_t tops = at_least(left, right);
-    return right ^ ((left ^ right) & (tops - (tops >> 7)));
+    const auto ours = std::bit_cast<Bytes>(left);
+    const auto theirs = std::bit_cast<Bytes>(right);
+    return std::bit_cast<uint64_t>(ours > theirs ? ours : theirs);
   }
 
   static unsigned greatest(uint64_t bytes) {

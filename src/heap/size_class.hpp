@@ -39,6 +39,8 @@ constexpr bool is_small(unsigned tag) { return tag != kNoTag && tag <= kLastClas
 struct RunLengths {
   uint8_t in_hole;   // among the free tiles of slabs that are in use; 0 if it never goes there
   uint8_t in_slabs;  // in free slabs
+
+  bool operator==(const RunLengths&) const = default;
 };
 
 // A class's blocks lie back to back in a run of tiles, so they are as aligned as their size is.

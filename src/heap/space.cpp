@@ -37,52 +37,51 @@ Space::Claim Space::claim_runs(RunLengths lengths, size_t most_tiles, size_t ali
   const auto runs_in = [&](size_t room, uint32_t run_tiles) -> size_t {
     return std::max<uint32_t>(static_cast<uint32_t>(std::min(room, most_tiles)) / run_tiles, 1);
   };
-  const size_t run_slabs = ceil_div(lengths.in_slabs, kTilesPerSlab);
-  for (Room room; (room = find_room(lengths, alignment, cursors)).exists();) {
+  for (Room room; (room = find_room(lengths, most_tiles, alignment, cursors)).exists();) {
     const auto [hole, slab] = room;
     // A claim fails only when another has succeeded.
     if (hole != kNone && (slab == kNone || hole / kTilesPerSlab > slab)) {
       const size_t runs = runs_in(holes_.free_from(hole, most_tiles), lengths.in_hole);
       if (claim_hole(hole, runs * lengths.in_hole, cursors)) return {hole, lengths.in_hole, runs};
     } else {
-      // Downwards, but not out of the SuperSlab.
-      const size_t below =
-          std::min(slabs_.free_below(slab, kSlabsPerSuperSlab), slab % kSlabsPerSuperSlab);
-      const size_t most =
-          lengths.in_slabs < kTilesPerSlab ? kTilesPerSlab : (below + run_slabs) * kTilesPerSlab;
-      const size_t runs = runs_in(most, lengths.in_slabs);
-      const size_t first = slab + run_slabs - ceil_div(runs * lengths.in_slabs, kTilesPerSlab);
-      if (claim_from_slabs(first, runs * lengths.in_slabs, cursors)) {
-        return {first * kTilesPerSlab, lengths.in_slabs, runs};
-      }
+      const size_t rest_of_super_slab = kSlabsPerSuperSlab - slab % kSlabsPerSuperSlab;
+      const size_t free = std::min(slabs_.free_from(slab, kSlabsPerSuperSlab), rest_of_super_slab);
+      const size_t runs = runs_in(free * kTilesPerSlab, lengths.in_slabs);
+      if (claim_from_slabs(slab, runs * lengths.in_slabs, cursors))
+        return {slab * kTilesPerSlab, lengths.in_slabs, runs};
     }
   }
   return {};
 }
 
-Space::Room Space::find_room(RunLengths lengths, size_t alignment, const Cursors* cursors) {
+Space::Room Space::find_room(RunLengths lengths, size_t most_tiles, size_t alignment,
+                             const Cursors* cursors) {
   const uint64_t aligned =
       alignment == 1 ? ~uint64_t{0} : ~uint64_t{0} / ((uint64_t{1} << alignment) - 1);
   const size_t tries = cursors != nullptr ? kMaxMisalignedWords : SIZE_MAX;
-  const auto search = [&](const Cursors* wary) -> Room {
-    return {lengths.in_hole != 0 ? find_hole(lengths.in_hole, aligned, tries, wary) : kNone,
-            find_slabs(ceil_div(lengths.in_slabs, kTilesPerSlab), wary)};
+  const size_t run_slabs = ceil_div(lengths.in_slabs, kTilesPerSlab);
+  // The highest room, but starting up to `lead` slabs earlier in its SuperSlab.
+  const auto search = [&](const Cursors* wary, size_t lead) -> Room {
+    size_t slab = find_slabs(run_slabs, wary);
+    if (slab != kNone && lead != 0)
+      slab -= std::min({slabs_.free_below(slab, lead), slab % kSlabsPerSuperSlab, lead});
+    return {lengths.in_hole != 0 ? find_hole(lengths.in_hole, aligned, tries, wary) : kNone, slab};
   };
   // Homes spread runs downwards, where a zone that is getting full needs the room for large blocks.
+  // A home fills upwards, so that a walk over new blocks is one stream to the CPU's prefetcher.
   if (cursors != nullptr && cursors->has_own && !is_tight()) {
     if (const Room room = find_at_home(lengths, aligned, *cursors); room.exists()) return room;
-    if (const Room room = search(cursors); room.exists()) return room;
+    if (const Room room = search(cursors, kSlabsPerSuperSlab); room.exists()) return room;
   }
-  return search(nullptr);
+  return search(nullptr, less(most_tiles / kTilesPerSlab / run_slabs, 1) * run_slabs);
 }
 
 // Nothing, once the SuperSlab above has emptied: a run here would then split the free memory.
 Space::Room Space::find_at_home(RunLengths lengths, uint64_t aligned,
                                 const Cursors& cursors) const {
   const size_t home = size_t{cursors.home} - 1;
-  const size_t top_above = (home + 2) * kSlabsPerSuperSlab - 1;
-  if (home == kNone || (top_above / 64 < slabs_.words().size() && slabs_.is_free(top_above)))
-    return {};
+  const size_t above = (home + 1) * kSlabsPerSuperSlab;
+  if (home == kNone || (above / 64 < slabs_.words().size() && slabs_.is_free(above))) return {};
 
   const size_t word = size_t{cursors.hole_word} - 1;
   if (lengths.in_hole != 0 && word / (kHugePage / kTileSize / 64) == home) {
@@ -92,7 +91,7 @@ Space::Room Space::find_at_home(RunLengths lengths, uint64_t aligned,
   const uint64_t half = uint64_t{UINT32_MAX} << home % 2 * kSlabsPerSuperSlab;
   const FreeMap::Starts starts = {
       home / 2, slabs_.starts_in(home / 2, ceil_div(lengths.in_slabs, kTilesPerSlab)) & half};
-  return {.slab = starts.bits != 0 ? starts.highest() : kNone};
+  return {.slab = starts.bits != 0 ? starts.lowest() : kNone};
 }
 
 // The lowest of the highest word, so that runs opened in a row ascend through their slab.
@@ -148,10 +147,11 @@ bool Space::claim_from_slabs(size_t slab, size_t tiles, Cursors* cursors) {
     if (cursors->has_own && left != 0) homes_[left - 1] = cursors->cpu + 1;
     if (cursors->has_own) homes_[home] = kLivedIn + cursors->cpu + 1;
   }
-  if (tiles < kTilesPerSlab) {
-    usage_->free_tiles.add(kTilesPerSlab - tiles);
-    holes_.release(slab * kTilesPerSlab + tiles, kTilesPerSlab - tiles);
-    move_hole_cursor(slab * kTilesPerSlab / 64, cursors);
+  if (const size_t rest = -tiles % kTilesPerSlab; rest != 0) {
+    const size_t hole = slab * kTilesPerSlab + tiles;
+    usage_->free_tiles.add(rest);
+    holes_.release(hole, rest);
+    move_hole_cursor(hole / 64, cursors);
   }
   count_claimed(count);
   return true;

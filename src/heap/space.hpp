@@ -12,10 +12,7 @@ namespace hugeslab::heap {
 struct Cursors {
   uint16_t cpu = 0;
   bool has_own = false;  // a home and current runs; where the zone is small, cores share them
-  // Whether the node's runs strand much memory, and the sum from which that is next decided.
-  Relaxed<bool> is_frugal;
-  Relaxed<size_t> stranded_bytes;
-  Relaxed<uint32_t> surveyed;
+  Survey survey;
   // These are indices + 1, or 0.
   Relaxed<uint32_t> home;       // the SuperSlab that its last slabs came from
   Relaxed<uint32_t> hole_word;  // the word of the map that its last hole came from
@@ -53,7 +50,7 @@ class Space {
   bool withdraw(size_t first, size_t count) { return slabs_.claim(first, count); }
 
   // One run in the core's home, at the highest room outside other homes, or at any. More join it
-  // as far as there is room beside it, up to `most_tiles` in all. A hole starts at a multiple of
+  // as far as there is room above it, up to `most_tiles` in all. A hole starts at a multiple of
   // `alignment` tiles.
   Claim claim_runs(RunLengths lengths, size_t most_tiles, size_t alignment, Cursors* cursors);
   void release_tiles(Tiles tiles);
@@ -88,7 +85,7 @@ class Space {
   };
 
   bool is_tight() const { return *used_slabs_ > slabs_.words().size() * 64 / 3 * 2; }
-  Room find_room(RunLengths lengths, size_t alignment, const Cursors* cursors);
+  Room find_room(RunLengths lengths, size_t most_tiles, size_t alignment, const Cursors* cursors);
   Room find_at_home(RunLengths lengths, uint64_t aligned, const Cursors& cursors) const;
   size_t find_hole(size_t count, uint64_t aligned, size_t tries, const Cursors* wary);
   size_t find_slabs(size_t count, const Cursors* wary);

@@ -1,8 +1,8 @@
 // Threads that find no room take turns to make some. Otherwise each of them would grow the heap,
 // and one would grow it while another was still emptying the caches.
 //
-// This is the heap's only waiting, and it is not a lock: nothing depends on it but the amount of
-// growth. So when a thread stands still for too long, the others go on without it.
+// It is not a lock: nothing depends on it but the amount of growth. So when a thread stands still
+// for too long, the others go on without it.
 #pragma once
 
 #include <algorithm>
@@ -34,7 +34,7 @@ class Turn {
     }
   }
   void note_progress() { progress_.bump(); }
-  void end(uint64_t ticket, bool made_room = true) {
+  void end(uint64_t ticket, bool made_room) {
     if (!made_room) futile_.add(1);
     turn_.compare_exchange_strong(ticket, ticket + 1);
   }

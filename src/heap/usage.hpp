@@ -32,4 +32,28 @@ struct Usage {
   size_t arena_slabs = SIZE_MAX;  // less the metadata
 };
 
+// Whether much of the memory in a node's runs is free. One core sums that up, a few classes at a
+// time.
+class Survey {
+ public:
+  void advance(const Usage& usage) {
+    for (unsigned step = 0; step < kClassesPerStep; ++step) {
+      const unsigned tag = 1 + visits_.bump() % kLastClass;
+      const Usage::Class& each = usage.classes[tag];
+      const size_t sum = sum_ + less(each.tiles * kTileSize, each.blocks * kClasses[tag].size);
+      if (tag == kLastClass) strands_much_ = sum > usage.tiles() * kTileSize / 8 + kHarmlessBytes;
+      sum_ = tag == kLastClass ? 0 : sum;
+    }
+  }
+  bool strands_much() const { return strands_much_; }
+
+ private:
+  static constexpr unsigned kClassesPerStep = 2;
+  static constexpr size_t kHarmlessBytes = 4 * MiB;
+
+  Relaxed<size_t> sum_;
+  Relaxed<uint32_t> visits_;
+  Relaxed<bool> strands_much_;
+};
+
 }  // namespace hugeslab::heap

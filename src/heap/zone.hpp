@@ -10,8 +10,9 @@ namespace hugeslab::heap {
 
 class Zone {
  public:
-  // The most atomics of one give_blocks().
-  static constexpr size_t kMaxReturns = 4;
+  // A return gives back blocks that share a word of a run, with one atomic. A call makes this many,
+  // or fewer where they make runs enter the hints or retire. More would lengthen the tail.
+  static constexpr size_t kEffort = 8;
 
   // Takes the metadata from `eager`, but the arrays of lazy_metadata() from `lazy`.
   void lay_out(Layout& eager, Layout& lazy, size_t slabs, size_t boundary, Usage& usage,
@@ -25,16 +26,17 @@ class Zone {
   size_t take_from_open_runs(unsigned tag, void** end, size_t wanted, Cursors* cursors);
   void share_current_runs(Cursors& cursors);
 
-  // Gives back leading blocks that lie in this zone, all of one class, until that has cost a few
-  // atomics. Blocks that share a word of a run share one.
+  // Gives back leading blocks that lie in this zone, all of one class.
   struct Given {
     size_t blocks = 0;
     bool scattered = false;  // few shared a word
+    bool settled = false;    // a word was empty or became full
     unsigned taker = 0;      // the last CPU to take from the first one's run
   };
-  Given give_blocks(unsigned tag, std::span<void* const> blocks);
-  // Starts the cache misses that giving them would wait for.
-  void prefetch(unsigned tag, std::span<void* const> blocks) const;
+  Given give_blocks(unsigned tag, std::span<void* const> blocks, size_t effort = kEffort);
+  // Start the cache misses that giving them would wait for: the second, those of settling.
+  void prefetch_runs(unsigned tag, std::span<void* const> blocks) const;
+  void prefetch_hints(unsigned tag, std::span<void* const> blocks) const;
 
   // The block gets `spare` more slabs than it has asked for, to grow into.
   void* take_large(size_t slabs, size_t spare, size_t alignment);
@@ -76,10 +78,10 @@ class Zone {
     Runs::Word* word;
     uint64_t bits;
     uint64_t full;  // the word when none of its blocks is out
-    uint32_t run_blocks;
-    uint32_t end;  // how many of the caller's blocks are dealt with after these
     size_t run;
+    size_t run_blocks;
   };
+  enum class Outcome { kPlain, kSettled, kUnused };  // an unused run is the giver's to retire
   struct Taken {
     size_t blocks = 0;
     bool has_more = false;
@@ -94,8 +96,9 @@ class Zone {
   void advertise(size_t run, unsigned tag);
 
   template <bool kOneWord>
-  size_t collect(unsigned tag, std::span<void* const> blocks, Return* out) const;
-  [[gnu::always_inline]] inline bool give(const Return& each, unsigned tag);
+  Given give_leading(unsigned tag, std::span<void* const> blocks, size_t effort);
+  bool retire_beside(size_t run, Space::Tiles& retired);
+  [[gnu::always_inline]] inline Outcome give(const Return& each, unsigned tag);
   bool settle(size_t run, unsigned tag, size_t blocks, bool left_zero);
   void give_stray(size_t run, size_t word, uint64_t bits);
   Space::Tiles retire(size_t run);

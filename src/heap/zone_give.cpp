@@ -1,14 +1,15 @@
 // Small blocks, on their way back to their runs.
-//
-// An atomic makes later loads wait, the program's too. So a call first works out all of its
-// returns, whose cache misses then overlap, and only then sets their bits.
+#include <utility>
+
+#include "heap/block_bits.hpp"
 #include "heap/zone.hpp"
 
 namespace hugeslab::heap {
 namespace {
 
-// Releases of tiles that are not neighbours, after which a call gives back no more.
-constexpr unsigned kMaxReleases = 2;
+// What these cost on top of a return, in returns.
+constexpr size_t kSettleEffort = 2;
+constexpr size_t kReleaseEffort = 8;
 
 [[noreturn, gnu::cold]] void refuse(const void* block, unsigned tag, const char* fault) {
   os::die("free(%p): %s of a block of %u bytes", block, fault, kClasses[tag].size);
@@ -27,103 +28,100 @@ constexpr unsigned kMaxReleases = 2;
 
 }  // namespace
 
-void Zone::prefetch(unsigned tag, std::span<void* const> blocks) const {
-  const SizeClass& shape = kClasses[tag];
+void Zone::prefetch_runs(unsigned tag, std::span<void* const> blocks) const {
+  const bool one_word = kClasses[tag].blocks <= 64;
   for (void* block : blocks) {
-    if (!contains(block)) continue;
+    if (!contains(block)) return;
     const size_t run = run_of(block);
     __builtin_prefetch(&runs_[run], 1);
-    if (shape.blocks > 64) __builtin_prefetch(&runs_.word(run, 1), 1);
+    if (!one_word) __builtin_prefetch(&runs_.word(run, 1), 1);
   }
 }
 
-Zone::Given Zone::give_blocks(unsigned tag, std::span<void* const> blocks) {
-  HUGESLAB_ASSERT(!blocks.empty() && contains(blocks[0]));
-  Return returns[kMaxReturns];
-  const size_t count = kClasses[tag].blocks <= 64 ? collect<true>(tag, blocks, returns)
-                                                  : collect<false>(tag, blocks, returns);
-  Given given = {0, count * 2 > returns[count - 1].end, runs_[returns[0].run].taker};
-
-  Space::Tiles retired;  // not yet released, since the next may be their neighbour
-  unsigned releases = 0;
-  for (const Return& each : std::span(returns, count)) {
-    given.blocks = each.end;
-    if (!give(each, tag)) [[likely]]
-      continue;
-    const Space::Tiles tiles = retire(each.run);
-    if (tiles.first == retired.first + retired.count ||
-        tiles.first + tiles.count == retired.first) {
-      retired = {std::min(tiles.first, retired.first), retired.count + tiles.count};
-      continue;
-    }
-    if (retired.count != 0) space.release_tiles(retired);
-    retired = tiles;
-    if (++releases == kMaxReleases) break;
+void Zone::prefetch_hints(unsigned tag, std::span<void* const> blocks) const {
+  for (void* block : blocks) {
+    if (!contains(block)) return;
+    partial_.prefetch(tag, tile_of(block));
+    __builtin_prefetch(&space.holes().words()[tile_of(block) / 64], 1);
   }
-  if (retired.count != 0) space.release_tiles(retired);
+}
+
+Zone::Given Zone::give_blocks(unsigned tag, std::span<void* const> blocks, size_t effort) {
+  HUGESLAB_ASSERT(!blocks.empty() && contains(blocks[0]) && effort != 0);
+  // An atomic makes later loads wait, so their misses must start before the first.
+  prefetch_runs(tag, blocks.first(std::min(blocks.size(), effort)));
+  const Given given = kClasses[tag].blocks <= 64 ? give_leading<true>(tag, blocks, effort)
+                                                 : give_leading<false>(tag, blocks, effort);
   HUGESLAB_ASSERT(usage_->classes[tag].blocks >= given.blocks);
   usage_->classes[tag].blocks.subtract(given.blocks);
   return given;
 }
 
-// Makes one return of each row of blocks that share a word of a run. Returns how many.
 template <bool kOneWord>
-size_t Zone::collect(unsigned tag, std::span<void* const> blocks, Return* out) const {
+Zone::Given Zone::give_leading(unsigned tag, std::span<void* const> blocks, size_t effort) {
+  // Copies, which need not be read again after each atomic.
   const SizeClass shape = kClasses[tag];
-  size_t count = 0;
+  const Runs runs = runs_;
+  const uint8_t* const offsets = offsets_;
+  const auto base = reinterpret_cast<uintptr_t>(base_);
+  const size_t bytes = tile_count_ * kTileSize;
+  const auto place_of = [&](size_t at) {
+    return at < blocks.size() ? reinterpret_cast<uintptr_t>(blocks[at]) - base : kNone;
+  };
+
+  Given given = {.taker = runs[run_of(blocks[0])].taker};
+  Space::Tiles retired;  // not yet released, since the next may be their neighbour
   size_t at = 0;
-  do {
-    const size_t first = at++;
-    const size_t run = run_of(blocks[first]);
-    const size_t run_blocks = runs_[run].blocks;
-    size_t offset = static_cast<char*>(blocks[first]) - start_of(run);
+  size_t returns = 0;
+  for (size_t place = place_of(0); place < bytes && returns < effort; ++returns) {
+    const size_t run = place / kTileSize - offsets[place / kTileSize];
+    const size_t offset = place - run * kTileSize;
     const size_t index = shape.index_of(offset);
-    if (runs_[run].tag != tag) refuse(blocks[first], tag, "double free");  // its run has retired
-    if (shape.misfit(offset) != 0 || index >= run_blocks)
-      refuse(blocks[first], tag, "not the start");
+    const size_t run_blocks = runs[run].blocks;
+    if (runs[run].tag != tag) refuse(blocks[at], tag, "double free");  // its run has retired
+    if (shape.misfit(offset) != 0 || index >= run_blocks) refuse(blocks[at], tag, "not the start");
 
     const size_t word = kOneWord ? 0 : index / 64;
     const size_t word_blocks = kOneWord ? run_blocks : std::min<size_t>(run_blocks - word * 64, 64);
-    const char* const start = start_of(run) + word * 64 * shape.size;
-    uint64_t bits = uint64_t{1} << index % 64;
-    uint64_t sum = bits;  // differs if a block comes twice
-    uint64_t misfits = 0;
-    for (; at < blocks.size() &&
-           (offset = static_cast<char*>(blocks[at]) - start) < word_blocks * shape.size;
-         ++at) {
-      const uint64_t bit = uint64_t{1} << shape.index_of(offset);
-      misfits |= shape.misfit(offset);
-      bits |= bit;
-      sum += bit;
+    const size_t start = run * kTileSize + word * 64 * shape.size;
+    Gathered row = {uint64_t{1} << index % 64, 1};
+    if (place_of(at + 1) - start < word_blocks * shape.size) [[unlikely]] {
+      row = gather(blocks.subspan(at), base_ + start, shape, word_blocks);
+      if (row.bits == 0) refuse_one(blocks.subspan(at, row.count), tag, base_ + start);
     }
-    if (misfits != 0 || sum != bits) refuse_one(blocks.subspan(first, at - first), tag, start);
-    Runs::Word& free = kOneWord ? runs_[run].first_word : runs_.word(run, word);
-    const uint64_t full = ~uint64_t{0} >> (64 - word_blocks);
-    out[count++] = {&free, bits, full, static_cast<uint32_t>(run_blocks), static_cast<uint32_t>(at),
-                    run};
-    if (const uint64_t now = free.load(std::memory_order_relaxed); now == 0 || now + bits == full)
-        [[unlikely]] {
-      partial_.prefetch(tag, run);  // the run is about to enter the hints or leave them
-      __builtin_prefetch(&space.holes().words()[run / 64], 1);
-    }
-  } while (count < kMaxReturns && at < blocks.size() && contains(blocks[at]));
-  return count;
+    place = place_of(at += row.count);
+
+    Runs::Word& bits = kOneWord ? runs[run].first_word : runs.word(run, word);
+    const Outcome outcome =
+        give({&bits, row.bits, ~uint64_t{0} >> -word_blocks % 64, run, run_blocks}, tag);
+    if (outcome == Outcome::kPlain) [[likely]]
+      continue;
+    given.settled = true;
+    effort = less(effort, kSettleEffort);
+    if (outcome == Outcome::kUnused && !retire_beside(run, retired))
+      effort = less(effort, kReleaseEffort);
+  }
+  if (retired.count != 0) space.release_tiles(retired);
+  given.blocks = at;
+  given.scattered = 2 * returns > at;
+  return given;
 }
 
-// True if the run is now unused, and the caller's to retire.
-bool Zone::give(const Return& each, unsigned tag) {
-  if (each.bits == each.full && each.run_blocks <= 64 && each.word->load() == 0) return true;
+Zone::Outcome Zone::give(const Return& each, unsigned tag) {
+  if (each.bits == each.full && each.run_blocks <= 64 && each.word->load() == 0)
+    return Outcome::kUnused;
   const uint64_t before = each.word->fetch_add(each.bits);  // since x86 has no fetch-or
   if ((before & each.bits) != 0) {
     os::die("free: double free of a block of %u bytes, in the run at %p", kClasses[tag].size,
             start_of(each.run));
   }
-  return (before == 0 || before + each.bits == each.full) &&
-         settle(each.run, tag, each.run_blocks, before == 0);
+  if (before != 0 && before + each.bits != each.full) [[likely]]
+    return Outcome::kPlain;
+  return settle(each.run, tag, each.run_blocks, before == 0) ? Outcome::kUnused : Outcome::kSettled;
 }
 
-// After a word has left zero or become full; the result is that of give(). The caller holds nothing
-// any more, so what it knows of the run may be out of date.
+// After a word has left zero or become full. True if the run is unused, and the caller's to retire.
+// The caller holds nothing any more, so what it knows of the run may be out of date.
 bool Zone::settle(size_t run, unsigned tag, size_t blocks, bool left_zero) {
   for (; runs_.is_unused(run, blocks); left_zero = true) {
     const size_t seen_blocks = blocks;
@@ -142,9 +140,21 @@ bool Zone::settle(size_t run, unsigned tag, size_t blocks, bool left_zero) {
 
 // For bits that a taker has won from a run of another class than it wanted.
 void Zone::give_stray(size_t run, size_t word, uint64_t bits) {
-  const uint32_t blocks = runs_[run].blocks;
-  const Return stray = {&runs_.word(run, word), bits, Runs::full(blocks, word), blocks, 0, run};
-  if (give(stray, runs_[run].tag)) space.release_tiles(retire(run));
+  const size_t blocks = runs_[run].blocks;
+  const Return stray = {&runs_.word(run, word), bits, Runs::full(blocks, word), run, blocks};
+  if (give(stray, runs_[run].tag) == Outcome::kUnused) space.release_tiles(retire(run));
+}
+
+// Adds the run's tiles to `retired`. False if it had to release others, not next to them.
+bool Zone::retire_beside(size_t run, Space::Tiles& retired) {
+  const Space::Tiles tiles = retire(run);
+  if (tiles.first == retired.first + retired.count || tiles.first + tiles.count == retired.first) {
+    retired = {std::min(tiles.first, retired.first), retired.count + tiles.count};
+    return true;
+  }
+  const Space::Tiles earlier = std::exchange(retired, tiles);
+  if (earlier.count != 0) space.release_tiles(earlier);
+  return earlier.count == 0;
 }
 
 // The caller releases the tiles.

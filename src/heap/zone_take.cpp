@@ -3,6 +3,10 @@
 // A run with free blocks is in the hints or is some core's current run. A giver advertises it when
 // a word leaves zero; a taker erases the hint first and looks at the words second. So a hint is
 // never erased after the last look.
+#include <numeric>
+#include <utility>
+
+#include "heap/block_bits.hpp"
 #include "heap/zone.hpp"
 
 namespace hugeslab::heap {
@@ -12,26 +16,14 @@ namespace {
 constexpr unsigned kMaxRunsPerRefill = 4;
 
 constexpr size_t kLongestRun = MiB / kTileSize;
-constexpr unsigned kSurveyedClasses = 2;
-constexpr size_t kHarmlessBytes = 4 * MiB;
 
-// These write blocks downwards from `end`.
-void list_row(char* first, size_t size, size_t count, void** end) {
-  char* block = first + count * size;
-  for (void*& slot : std::span(end - count, count)) slot = block -= size;
-}
-
-// Those that `bits` stand for. Returns how many.
-size_t list_blocks(char* first, size_t size, uint64_t bits, void** end) {
-  const unsigned skipped = std::countr_zero(bits);
-  if (const uint64_t row = bits >> skipped; (row & (row + 1)) == 0) {
-    list_row(first + skipped * size, size, std::bit_width(row), end);
-    return std::bit_width(row);
-  }
-  void** slot = end;
-  for (; bits != 0; bits &= bits - 1) *--slot = first + std::countr_zero(bits) * size;
-  return end - slot;
-}
+constexpr auto kOffsets = [] {
+  std::array<uint8_t, kLongestRun> offsets = {};
+  std::iota(offsets.begin(), offsets.end(), 0);
+  return offsets;
+}();
+static_assert(std::ranges::all_of(kClasses,
+                                  [](auto each) { return each.tiles.in_slabs <= kLongestRun; }));
 
 // Where the usual runs don't fit, whatever holds one block will do.
 RunLengths shortest_runs(const SizeClass& shape) {
@@ -78,7 +70,7 @@ Zone::Taken Zone::take_from(size_t run, unsigned tag, void** end, size_t wanted,
   for (size_t word = 0; record.tag.ordered() == tag && word * 64 < record.blocks.ordered();
        ++word) {
     // A second word is not worth breaking into once half of the blocks are there.
-    if (taken.blocks > wanted / 2 || taken.blocks == wanted) break;
+    if (taken.blocks > wanted / 2) break;
     const uint64_t bits = runs_.take(run, word, wanted - taken.blocks);
     if (bits == 0) continue;
     if (record.tag != tag) {  // it has been opened again
@@ -97,20 +89,12 @@ Zone::Taken Zone::take_from(size_t run, unsigned tag, void** end, size_t wanted,
 
 // Opening and retiring a run costs as much as dozens of blocks, which speaks for long runs. But one
 // block that lives on keeps its whole run. So a class's runs get longer with the class, as long as
-// the zone is half empty and the node's runs strand little. That is summed up a class at a time.
+// the zone is half empty and the node's runs strand little.
 RunLengths Zone::choose_lengths(unsigned tag, Cursors* cursors) const {
   const SizeClass& shape = kClasses[tag];
   if (cursors == nullptr) return shape.tiles;
-  for (unsigned step = 0; step < kSurveyedClasses; ++step) {
-    const unsigned surveyed = 1 + cursors->surveyed.bump() % kLastClass;
-    const Usage::Class& usage = usage_->classes[surveyed];
-    const size_t sum = cursors->stranded_bytes +
-                       less(usage.tiles * kTileSize, usage.blocks * kClasses[surveyed].size);
-    if (surveyed == kLastClass)
-      cursors->is_frugal = sum > usage_->tiles() * kTileSize / 8 + kHarmlessBytes;
-    cursors->stranded_bytes = surveyed == kLastClass ? 0 : sum;
-  }
-  if (cursors->is_frugal || space.used_slabs() > slab_count() / 2) return shape.tiles;
+  cursors->survey.advance(*usage_);
+  if (cursors->survey.strands_much() || space.used_slabs() > slab_count() / 2) return shape.tiles;
 
   const size_t most =
       std::min({usage_->classes[tag].tiles / 2, 64 * shape.size / kTileSize, kLongestRun});
@@ -123,12 +107,15 @@ size_t Zone::take_from_new_runs(unsigned tag, void** end, size_t wanted, Cursors
   const SizeClass& shape = kClasses[tag];
   const size_t alignment = std::min(ceil_div(shape.size & -shape.size, kTileSize), kTilesPerSlab);
   Space::Claim claim;
-  for (const RunLengths lengths :
-       {choose_lengths(tag, cursors), shape.tiles, shortest_runs(shape)}) {
+  RunLengths tried = {};
+  const auto claims = [&](RunLengths lengths) {
+    if (std::exchange(tried, lengths) == lengths) return false;
     claim = space.claim_runs(lengths, wanted * shape.size / kTileSize, alignment, cursors);
-    if (claim.runs != 0) break;
-  }
-  if (claim.runs == 0) return 0;
+    return claim.runs != 0;
+  };
+  if (!claims(choose_lengths(tag, cursors)) && !claims(shape.tiles) &&
+      !claims(shortest_runs(shape)))
+    return 0;
 
   const size_t blocks = shape.index_of(claim.run_tiles * kTileSize);
   const size_t mine = std::min(blocks, wanted);  // of each run; fewer than all only if there is one
@@ -137,13 +124,12 @@ size_t Zone::take_from_new_runs(unsigned tag, void** end, size_t wanted, Cursors
   usage.tiles.add(claim.runs * claim.run_tiles);
   usage.peak_blocks.raise(usage.blocks.add(claim.runs * mine));
 
+  const std::span tags(&tags_[claim.first], claim.runs * claim.run_tiles);
+  HUGESLAB_ASSERT(std::ranges::count(tags, kNoTag) == std::ssize(tags));
+  std::ranges::fill(tags, static_cast<Tag>(tag));
   for (size_t index = 0; index < claim.runs; ++index) {
     const size_t run = claim.first + index * claim.run_tiles;
-    for (size_t offset = 0; offset < claim.run_tiles; ++offset) {
-      HUGESLAB_ASSERT(tags_[run + offset] == kNoTag);
-      tags_[run + offset] = tag;
-      offsets_[run + offset] = offset;
-    }
+    std::copy_n(kOffsets.begin(), claim.run_tiles, &offsets_[run]);
     Runs::Record& record = runs_[run];
     record.blocks = blocks;
     record.taker = cursors != nullptr ? cursors->cpu : 0;

@@ -18,5 +18,7 @@ inline constexpr unsigned kMaxNodes = 1024;
 constexpr size_t ceil_div(size_t value, size_t unit) { return (value + unit - 1) / unit; }
 constexpr size_t round_up(size_t value, size_t unit) { return ceil_div(value, unit) * unit; }
 constexpr size_t round_down(size_t value, size_t unit) { return value / unit * unit; }
+// `amount - part`, or zero: for counters that are read while they move.
+constexpr size_t less(size_t amount, size_t part) { return amount > part ? amount - part : 0; }
 
 }  // namespace hugeslab

@@ -5,8 +5,6 @@
 namespace hugeslab::report {
 namespace {
 
-uint64_t less(uint64_t amount, uint64_t part) { return amount - std::min(amount, part); }
-
 // Terms are read at different moments, so their sum can be negative.
 uint64_t at_least_zero(uint64_t sum) { return static_cast<int64_t>(sum) < 0 ? 0 : sum; }
 

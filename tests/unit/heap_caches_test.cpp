@@ -1,6 +1,7 @@
 // What fronts and pools hold, and what they let go.
 #include <random>
 
+#include "heap/front_policy.hpp"
 #include "heap_fixture.hpp"
 
 namespace hugeslab::heap {
@@ -83,7 +84,8 @@ TEST_P(Caches, APoolCarriesAConsumersBlocksButNotACoresOwn) {
       for (int round = 0; round < 3; ++round) {
         cpu_.move_to(0);
         const auto blocks = rig.allocate_many(size, 1000);
-        EXPECT_EQ(pool.cached_blocks(), 0U) << size;
+        // The producer's own stack may have stood in for a batch.
+        EXPECT_LE(pool.cached_blocks(), pool.batch()) << size;
         cpu_.move_to(consumer);
         rig.release_all(blocks);
         EXPECT_EQ(pool.cached_blocks() != 0, consumer != 0) << size;
@@ -108,6 +110,38 @@ TEST_P(Caches, BlocksComeOutInAddressOrderAfterAShuffledTeardown) {
       EXPECT_GT(in_order, blocks.size() / 10 * 9) << size << ", " << survivors;
     }
   }
+}
+
+TEST_P(Caches, OneFreeOfAShuffledTeardownDoesLittleWork) {
+  for (const size_t size : {size_t{48}, size_t{512}, 4 * KiB}) {
+    Rig& rig = build(with_cpus(1, 256 * MiB));
+    const Usage::Class& usage = rig->nodes()[0]->usage.classes[class_of(size)];
+    size_t most = 0;
+    size_t calls_that_gave = 0;
+    auto blocks = shuffled(rig.allocate_many(size, 20'000));
+    // The first flushes also return the rest of the last refill, which is in order.
+    rig.release_all({blocks.end() - 1000, blocks.end()});
+    blocks.resize(blocks.size() - 1000);
+    for (void* block : blocks) {
+      const size_t before = usage.blocks;
+      rig.release(block);
+      most = std::max(most, before - usage.blocks);
+      calls_that_gave += before != usage.blocks;
+    }
+    EXPECT_LE(most, 2 * FrontPolicy::kScatteredWindow) << size;
+    EXPECT_LT(calls_that_gave, blocks.size() / Zone::kEffort * 2) << size;
+  }
+}
+
+TEST_P(Caches, NeighbouringRunsRetireInOneCall) {
+  Rig& rig = build(with_cpus(1, 64 * MiB));
+  Zone& zone = rig->nodes()[0]->arena;
+  const unsigned tag = class_of(128 * KiB);
+  void* blocks[3];
+  ASSERT_EQ(zone.take_blocks(tag, std::end(blocks), 3, nullptr), 3U);
+  ASSERT_NE(zone.run_of(blocks[0]), zone.run_of(blocks[1]));
+  EXPECT_EQ(zone.give_blocks(tag, blocks).blocks, 3U);
+  EXPECT_EQ(zone.space.used_slabs(), 0U);
 }
 
 TEST_P(Caches, ATornDownHeapIsNotHeldByItsFront) {

@@ -15,7 +15,7 @@ class Limits : public testing::Test {
   static constexpr size_t kBatch = 64;
   static constexpr unsigned kTag = class_of(KiB);
   static constexpr Zone::Given kDense = {.blocks = kBatch};
-  static constexpr Zone::Given kScattered = {.blocks = Zone::kMaxReturns, .scattered = true};
+  static constexpr Zone::Given kScattered = {.blocks = Zone::kEffort, .scattered = true};
 
   Limits() {
     for (unsigned tag = 1; tag <= kLastClass; ++tag) {
@@ -48,9 +48,21 @@ TEST_F(Limits, RiseFromABatchToTheCeilingWhileAStackRunsDry) {
   EXPECT_EQ(front_.room(kTag), kDepth);
 }
 
-TEST_F(Limits, LeaveACoreThatOnlyFreesRoomForABatch) {
+TEST_F(Limits, LetALongSeriesMoveTwoBatchesAtATime) {
+  EXPECT_EQ(policy().before_refill(), kBatch);
+  keep_running_dry();
+  EXPECT_EQ(policy().before_refill(), 2 * kBatch);
+  EXPECT_EQ(policy().flush_window(), kBatch);
+  for (unsigned time = 0; time < 10; ++time) policy().after_flush(kDense, false);
+  EXPECT_EQ(policy().flush_window(), 2 * kBatch);
+  policy().after_flush(kScattered, false);
+  EXPECT_EQ(policy().flush_window(), FrontPolicy::kScatteredWindow);
+  EXPECT_EQ(policy().before_refill(), kBatch);
+}
+
+TEST_F(Limits, LeaveACoreThatOnlyFreesRoomForOneStep) {
   for (unsigned time = 0; time < 100; ++time) policy().after_flush(kDense, false);
-  EXPECT_EQ(front_.room(kTag), kBatch);
+  EXPECT_EQ(front_.room(kTag), 2 * kBatch);
 }
 
 TEST_F(Limits, FallWhileScatteredBlocksOnlyComeBack) {
@@ -64,7 +76,11 @@ TEST_F(Limits, FallWhileScatteredBlocksOnlyComeBack) {
 TEST_F(Limits, StayHighForAStackThatMissesAtBothEnds) {
   keep_running_dry();
   for (unsigned time = 1; time < 1000; ++time) {
-    time % 4 == 0 ? policy().before_refill() : policy().after_flush(kScattered, false);
+    if (time % 4 == 0) {
+      policy().before_refill();
+    } else {
+      policy().after_flush(kScattered, false);
+    }
     ASSERT_GT(front_.room(kTag), kDepth / 2);
   }
 }

@@ -69,6 +69,20 @@ TEST_F(Room, SeveralRunsComeAtOnceAsFarAsWantedAndFree) {
   EXPECT_EQ(space_.claim_runs(kOneSlab, kTiles, 1, nullptr).runs, 2U);
 }
 
+TEST_F(Room, ShortRunsComeFromSeveralSlabsAtOnceAndLeaveTheRestAsAHole) {
+  const Space::Claim eleven = space_.claim_runs(kOneTile, 11, 1, &cores_[0]);
+  EXPECT_EQ(eleven.runs, 11U);
+  EXPECT_EQ(usage_.tiles(), 11U);
+  EXPECT_EQ(claim({5, kTilesPerSlab}, &cores_[0]), eleven.first + 11);
+}
+
+TEST_F(Room, AHomeFillsUpwards) {
+  const size_t first = claim(kOneTile, &cores_[0]);
+  for (size_t tile = 1; tile < kHugePage / kTileSize; ++tile)
+    ASSERT_EQ(claim(kOneTile, &cores_[0]), first + tile);
+  EXPECT_EQ(claim(kOneTile, &cores_[0]), first - kHugePage / kTileSize);
+}
+
 TEST_F(Room, CoresKeepToTheirOwnHomesUntilTheZoneIsTwoThirdsFull) {
   const size_t home = super_slab_of(claim(kOneTile, &cores_[0]));
   size_t elsewhere = 0;

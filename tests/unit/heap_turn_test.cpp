@@ -28,7 +28,7 @@ class Turns : public testing::Test {
 
 TEST_F(Turns, AFreeOneIsHadAtOnce) {
   EXPECT_EQ(take(), 0U);
-  turn_.end(ticket_);
+  turn_.end(ticket_, true);
   EXPECT_EQ(take(), 0U);
 }
 
@@ -41,7 +41,7 @@ TEST_F(Turns, AStoppedHolderIsPassedAndCannotEndTheNextOnesTurn) {
   take();
   const uint64_t stopped = ticket_;
   EXPECT_GT(take(), 0U);
-  turn_.end(stopped);
+  turn_.end(stopped, true);
   EXPECT_GT(take(), 0U);
 }
 

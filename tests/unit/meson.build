@@ -15,6 +15,7 @@ endforeach
 heap_test_deps = [gtest_dep, threads_dep, report_dep, cpp.find_library('rapidcheck')]
 heap_test_options = ['optimization=1', 'unity_size=100']
 heap_tests = static_library('heap_tests',
+  'heap_block_bits_test.cpp',
   'heap_caches_test.cpp', 'heap_damage_test.cpp', 'heap_front_policy_test.cpp',
   'heap_growth_test.cpp', 'heap_large_test.cpp', 'heap_runs_test.cpp', 'heap_sequences_test.cpp',
   'heap_shapes_test.cpp', 'heap_slack_test.cpp', 'heap_space_test.cpp', 'heap_threads_test.cpp',
