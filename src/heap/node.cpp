@@ -11,6 +11,11 @@ namespace {
 
 constexpr size_t kMaxFrontBudget = 32 * MiB;
 
+// A front starts one line past a multiple of this. Many blocks start at such a multiple, and would
+// share a cache set with what every call reads.
+constexpr size_t kRoundAddress = KiB;
+static_assert(kCacheLine + offsetof(Front, stacks[kTagCount]) <= kRoundAddress);
+
 // How deep a front's stacks can get. That takes metadata, so it is less where many cores share a
 // small arena.
 class Depths {
@@ -28,7 +33,7 @@ class Depths {
   size_t front_bytes() const {
     size_t all = 0;
     for (unsigned tag = 0; tag < kTagCount; ++tag) all += 1 + slots(tag);
-    return sizeof(Front) + all * sizeof(void*);
+    return round_up(kCacheLine + sizeof(Front) + all * sizeof(void*), kRoundAddress);
   }
 
  private:
@@ -36,7 +41,7 @@ class Depths {
 };
 
 Front* lay_out_front(Node& node, Layout& layout, const Depths& depths) {
-  auto* const front = new (layout.take<char>(depths.front_bytes())) Front();
+  auto* const front = new (layout.take<char>(depths.front_bytes()) + kCacheLine) Front();
   front->node = &node;
   front->budget = node.front_budget();
 
@@ -94,9 +99,8 @@ Node* Node::create(const NodeMemory& memory, std::span<Front*> fronts, const Opt
     node->pools[tag].lay_out(layout, places, batch);
   }
 
-  char* const first_front = layout.end(kCacheLine);
-  const size_t needed =
-      first_front - start + round_up(depths.front_bytes(), kCacheLine) * fronts.size();
+  char* const first_front = layout.end(kRoundAddress);
+  const size_t needed = first_front - start + depths.front_bytes() * fronts.size();
   node->metadata_slabs = ceil_div(needed, kSlabSize);
   if (node->metadata_slabs >= slabs) {
     throw Error("the fronts of " + std::to_string(fronts.size()) + " CPUs leave no room on node " +

@@ -99,6 +99,15 @@ TEST_P(Shapes, AFewBlocksOnEachOf192CpusLeaveTheArenaFree) {
   EXPECT_GT(rig.allocate_many(MiB).size(), 48U);
 }
 
+TEST_P(Shapes, WhatEveryCallReadsLiesBetweenRoundAddresses) {
+  Rig& rig = build(with_cpus(192, 64 * MiB));
+  for (const Front* front : rig->fronts().all()) {
+    const size_t offset = reinterpret_cast<uintptr_t>(front) % KiB;
+    EXPECT_GE(offset, kCacheLine);
+    EXPECT_LE(offset + offsetof(Front, stacks[kTagCount]), KiB);
+  }
+}
+
 TEST_P(Shapes, FrontsThatLeaveNoRoomAreRefused) {
   EXPECT_THROW(build(with_cpus(4096, 2 * MiB)), Error);
   EXPECT_TRUE(build(with_cpus(192, 2 * MiB)).is_whole());
