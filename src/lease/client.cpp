@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "os/clock.hpp"
 #include "os/error.hpp"
 
 namespace hugeslab::lease {
@@ -12,8 +13,10 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// A daemon that dies before it answers may be back at once, behind systemd's socket.
-constexpr int kAttempts = 5;
+// A daemon that dies before it answers may soon be back. Meanwhile systemd flushes its socket
+// several times, each time until no caller is left, so the pause doubles.
+constexpr int kAttempts = 9;
+constexpr int64_t kFirstPauseNs = 5'000'000;
 
 struct Answer {
   Message message;
@@ -124,6 +127,7 @@ class Call {
 Answer ask(const std::string& socket, const Message& request, std::string_view expected,
            milliseconds patience) {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    if (attempt != 0) os::nap(kFirstPauseNs << (attempt - 1));
     std::optional<Answer> answer = Call(socket, patience).ask(request);
     if (!answer) continue;
     const Message& message = answer->message;

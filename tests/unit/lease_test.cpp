@@ -1,6 +1,7 @@
 // The protocol, the client against a scripted daemon, and the daemon's arithmetic.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <filesystem>
@@ -96,6 +97,27 @@ TEST_F(Client, GivesUpOnASilentDaemon) {
 TEST_F(Client, AsksAgainIfTheDaemonDiesBeforeItHasAnswered) {
   answer_with({"", "hugeslab 1 wait\n\nhugeslab 1 report\npid 1", "hugeslab 1 report\npid 12\n\n"});
   EXPECT_EQ(query(path_).pid, 12);
+}
+
+// As systemd does for each state that a killed daemon's unit goes through.
+TEST_F(Client, OutlastsASocketThatIsBeingFlushed) {
+  listen();
+  daemon_ = std::jthread([this] {
+    const auto end = std::chrono::steady_clock::now() + 100ms;
+    for (pollfd caller = {listener_.get(), POLLIN, 0}; poll(&caller, 1, 5000) == 1;) {
+      const os::Fd connection(accept(listener_.get(), nullptr, nullptr));
+      if (std::chrono::steady_clock::now() < end) continue;
+      const std::string answer = "hugeslab 1 report\npid 12\n\n";
+      send(connection.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
+      break;
+    }
+  });
+  EXPECT_EQ(query(path_).pid, 12);
+}
+
+TEST_F(Client, GivesUpOnADaemonThatKeepsHangingUp) {
+  answer_with(std::vector<std::string>(9));
+  EXPECT_THAT(acquire_error().what(), HasSubstr("keeps hanging up"));
 }
 
 TEST_F(Client, UnderstandsARefusalInAnyVersion) {
