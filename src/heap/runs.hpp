@@ -48,7 +48,7 @@ class Runs {
 
   // That word of a run of so many blocks, when all are free.
   static uint64_t full(size_t blocks, size_t index) {
-    return ~uint64_t{0} >> (64 - std::min<size_t>(blocks - index * 64, 64));
+    return ~uint64_t{0} >> -std::min<size_t>(blocks - index * 64, 64) % 64;
   }
 
   bool has_free(size_t run) const {
