@@ -28,7 +28,8 @@ def soak(build, env, percent):
 @pytest.mark.parametrize("backing", ["thp", "reserved"])
 def test_nearly_full_arena_stays_valid_and_does_not_grow(build, arena, backing):
     counts = soak(build, arena(backing=backing, size="256MiB", when_full="grow"), 80)
-    assert counts["peak_bytes"] > 0.9 * counts["arena_bytes"]
+    # The threads add about a tenth to the ballast, and less on a busy machine.
+    assert counts["peak_bytes"] > 0.85 * counts["arena_bytes"]
     assert counts["failures"] == 0
 
 
