@@ -1,5 +1,5 @@
 project('hugeslab', 'c', 'cpp',
-  version: '0.2.0',
+  version: '0.3.0',
   meson_version: '>= 1.0',
   default_options: ['buildtype=release', 'cpp_std=gnu++20', 'c_std=gnu11', 'warning_level=2'])
 
