@@ -3,7 +3,7 @@
 #pragma once
 
 #include "process/arenas.hpp"
-#include "report/profile/sampler.hpp"
+#include "profile/sampler.hpp"
 
 #define HUGESLAB_EXPORT [[gnu::visibility("default")]]
 

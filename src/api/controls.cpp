@@ -10,7 +10,7 @@
 
 #include "api/blocks.hpp"
 #include "api/summary.hpp"
-#include "report/profile/dump.hpp"
+#include "profile/dump.hpp"
 
 namespace hugeslab::api::controls {
 namespace {

@@ -5,7 +5,7 @@
 //   HUGESLAB_VFORK       The instructions of fork/vfork.cpp's wrapper.
 //   interrupted_at       The instruction at which a signal came.
 //   TrappedCall          For os/fork_trap.cpp, where Linux has Syscall User Dispatch.
-//   Frame, FrameRule     For report/profile/unwind.cpp, which can do without them.
+//   Frame, FrameRule     For profile/unwind.cpp, which can do without them.
 //
 // Any other architecture gets the portable front.
 #pragma once

@@ -6,7 +6,7 @@
 #include "process/bootstrap.hpp"
 #include "process/publish.hpp"
 #include "process/startup.hpp"
-#include "report/profile/sampler.hpp"
+#include "profile/sampler.hpp"
 
 namespace hugeslab::process {
 

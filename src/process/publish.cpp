@@ -9,8 +9,8 @@
 #include "os/file.hpp"
 #include "process/arenas.hpp"
 #include "process/bootstrap.hpp"
+#include "profile/sampler.hpp"
 #include "report/describe.hpp"
-#include "report/profile/sampler.hpp"
 
 namespace hugeslab::process {
 namespace {

@@ -1,8 +1,8 @@
 #include "process/trouble.hpp"
 
 #include "process/arenas.hpp"
-#include "report/profile/dump.hpp"
-#include "report/profile/sampler.hpp"
+#include "profile/dump.hpp"
+#include "profile/sampler.hpp"
 
 namespace hugeslab::process {
 namespace {

@@ -1,4 +1,4 @@
-#include "report/profile/tables.hpp"
+#include "profile/tables.hpp"
 
 #include <sys/mman.h>
 
@@ -6,7 +6,7 @@
 
 #include "os/error.hpp"
 #include "os/memory.hpp"
-#include "report/profile/chance.hpp"
+#include "profile/chance.hpp"
 
 namespace hugeslab::profile {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "report/profile/layout.hpp"
+#include "profile/layout.hpp"
 
 namespace hugeslab::profile {
 

@@ -1,4 +1,4 @@
-#include "report/profile/dump.hpp"
+#include "profile/dump.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -11,9 +11,9 @@
 
 #include "os/file.hpp"
 #include "os/log.hpp"
-#include "report/profile/chance.hpp"
-#include "report/profile/exported.hpp"
-#include "report/profile/sampler.hpp"
+#include "profile/chance.hpp"
+#include "profile/exported.hpp"
+#include "profile/sampler.hpp"
 
 namespace hugeslab::profile {
 namespace {

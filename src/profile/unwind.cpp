@@ -1,7 +1,7 @@
 // meson.build links this file with a copy of libgcc's unwinder that nothing else can see. The copy
 // that the program shares takes a mutex, and calls malloc under it, once a JIT has registered code.
 // Ours has no such code, and finds tables through glibc's lock-free _dl_find_object alone.
-#include "report/profile/unwind.hpp"
+#include "profile/unwind.hpp"
 
 #include <unwind.h>
 
@@ -13,7 +13,7 @@
 #include "os/arch.hpp"
 #include "os/find_object.hpp"
 #include "os/memory.hpp"
-#include "report/profile/chance.hpp"
+#include "profile/chance.hpp"
 
 HUGESLAB_DEFINE_OUTERMOST_FRAME(hugeslab_outermost_frame);
 

@@ -1,4 +1,4 @@
-#include "report/profile/reader.hpp"
+#include "profile/reader.hpp"
 
 #include <algorithm>
 

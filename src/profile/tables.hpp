@@ -9,8 +9,8 @@
 #include <optional>
 #include <span>
 
-#include "report/profile/filter.hpp"
-#include "report/profile/layout.hpp"
+#include "profile/filter.hpp"
+#include "profile/layout.hpp"
 
 namespace hugeslab::profile {
 

@@ -1,4 +1,4 @@
-#include "report/profile/exported.hpp"
+#include "profile/exported.hpp"
 
 #include <cerrno>
 #include <cstring>

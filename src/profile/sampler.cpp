@@ -1,4 +1,4 @@
-#include "report/profile/sampler.hpp"
+#include "profile/sampler.hpp"
 
 #include <sys/auxv.h>
 
@@ -6,8 +6,8 @@
 
 #include "os/error.hpp"
 #include "os/log.hpp"
-#include "report/profile/chance.hpp"
-#include "report/profile/unwind.hpp"
+#include "profile/chance.hpp"
+#include "profile/unwind.hpp"
 
 namespace hugeslab::profile {
 
