@@ -4,13 +4,23 @@ bin_to_lib = run_command('realpath', '--canonicalize-missing', '--no-symlinks',
   get_option('prefix') / get_option('libdir'), check: true).stdout().strip()
 
 cli_deps = [config_dep, lease_dep, report_dep, dependency('CLI11'), dependency('fmt')]
-cli_lib = static_library('cli', 'inspect.cpp', 'procfs.cpp', 'text.cpp', dependencies: cli_deps,
-  override_options: ['optimization=s'])
+cli_lib = static_library('cli', 'common/text.cpp', 'inspect/inspect.cpp', 'inspect/procfs.cpp',
+  dependencies: cli_deps, override_options: ['optimization=s'])
 
+# First what several commands share, then a line for each command.
 hugeslab_cli = executable('hugeslab',
-  'check.cpp', 'doctor.cpp', 'findings.cpp', 'health.cpp', 'host.cpp', 'json.cpp', 'launch.cpp',
-  'main.cpp', 'metrics.cpp', 'program.cpp', 'screen.cpp', 'size.cpp', 'status.cpp',
-  'trial.cpp', 'views.cpp', 'workers.cpp', 'workload.cpp',
+  'main.cpp', 'common/command_line.cpp',
+  'launch/launch.cpp', 'launch/program.cpp',
+  'inspect/workers.cpp',
+  'review/findings.cpp', 'review/health.cpp', 'review/host.cpp',
+
+  'check/check.cpp',
+  'doctor/doctor.cpp',
+  'metrics/metrics.cpp',
+  'profile/command.cpp',
+  'run/run.cpp',
+  'size/size.cpp', 'size/trial.cpp', 'size/workload.cpp',
+  'status/json.cpp', 'status/screen.cpp', 'status/status.cpp', 'status/views.cpp',
   cpp_args: '-DHUGESLAB_BIN_TO_LIB="@0@"'.format(bin_to_lib),
   link_with: cli_lib, dependencies: [cli_deps, machine_dep, dependency('nlohmann_json')],
   override_options: ['optimization=s'],

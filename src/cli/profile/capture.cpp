@@ -7,8 +7,8 @@
 #include <cmath>
 #include <set>
 
-#include "cli/inspect.hpp"
-#include "cli/text.hpp"
+#include "cli/common/text.hpp"
+#include "cli/inspect/inspect.hpp"
 #include "os/error.hpp"
 #include "report/profile/reader.hpp"
 

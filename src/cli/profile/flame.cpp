@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "cli/common/text.hpp"
 #include "cli/profile/views.hpp"
-#include "cli/text.hpp"
 
 namespace hugeslab::cli {
 namespace {

@@ -7,12 +7,12 @@
 #include <fstream>
 #include <thread>
 
-#include "cli/arguments.hpp"
 #include "cli/commands.hpp"
+#include "cli/common/arguments.hpp"
+#include "cli/common/text.hpp"
 #include "cli/profile/capture.hpp"
 #include "cli/profile/pprof.hpp"
 #include "cli/profile/views.hpp"
-#include "cli/text.hpp"
 #include "os/error.hpp"
 #include "report/profile/layout.hpp"
 

@@ -7,7 +7,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include "cli/text.hpp"
+#include "cli/common/text.hpp"
 #include "os/error.hpp"
 #include "os/units.hpp"
 

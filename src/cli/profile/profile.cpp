@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cli/text.hpp"
+#include "cli/common/text.hpp"
 #include "config/values.hpp"
 #include "os/error.hpp"
 

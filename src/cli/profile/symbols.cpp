@@ -13,7 +13,7 @@
 #include <span>
 #include <sstream>
 
-#include "cli/text.hpp"
+#include "cli/common/text.hpp"
 #include "os/file.hpp"
 
 namespace hugeslab::cli {

@@ -4,8 +4,8 @@
 #include <tuple>
 #include <utility>
 
+#include "cli/common/text.hpp"
 #include "cli/profile/views.hpp"
-#include "cli/text.hpp"
 
 namespace hugeslab::cli {
 namespace {

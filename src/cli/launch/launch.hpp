@@ -1,0 +1,34 @@
+// Starting a program on the allocator.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hugeslab::cli {
+
+// An empty `config` means that no file was named, by flag or by environment.
+struct Launch {
+  std::vector<std::string> command;
+  std::string config;
+  std::string arena;
+  size_t size = 0;
+  std::optional<size_t> profile;  // zero turns it off, whatever the file says
+  bool checked = false;
+};
+
+// A file that came with this command: in that folder beside the command's in the build tree, or
+// else in that one of the prefix's libraries. Throws Error.
+std::string find_companion(const char* build_folder, const char* library_folder, const char* name);
+
+// The allocator that was built or installed with this command. Throws Error.
+std::string find_library(bool checked);
+
+// Sets this process's environment so that `launch.command` will run on the allocator, and on
+// what `launch` chooses and nothing else. Throws Error if it would not.
+void prepare_launch(const Launch& launch);
+
+// Returns only if the program can't be run: says why, and gives the exit status for that.
+int exec(const std::vector<std::string>& command);
+
+}  // namespace hugeslab::cli

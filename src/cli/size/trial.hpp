@@ -1,0 +1,53 @@
+// What `size` sees of a workload: its programs, and what each would ask of an arena.
+#pragma once
+
+#include <deque>
+
+#include "cli/inspect/workers.hpp"
+#include "cli/size/workload.hpp"
+
+namespace hugeslab::cli {
+
+// A process that has called exec, with all that it forks.
+struct Program {
+  std::string name;
+  std::string command_line;
+  std::string executable;
+  std::set<std::string> names;  // of all its processes
+  size_t need = 0;              // the arena that would have held any one of them without growing
+  bool listens = false;
+  bool has_workers = false;
+  bool daemonizes = false;
+  unsigned most_processes = 0;  // at once, with the programs that it started
+  bool forks_beside_threads = false;
+
+  unsigned processes = 0;
+  Program* starter = nullptr;
+};
+
+class Trial : public Observer {
+ public:
+  void born(pid_t pid) override;
+  void forked(pid_t parent_thread) override;
+  void executed(pid_t pid) override;
+  void look(pid_t thread) override;
+  void ended(pid_t pid) override;
+
+  const std::deque<Program>& programs() const { return programs_; }
+  const std::string& problem() const { return problem_; }  // why something was not measured
+
+ private:
+  struct Member {
+    Program* program = nullptr;
+    bool is_fork = false;
+    pid_t parent = 0;
+    std::set<uint64_t> inherited_listeners = {};  // by a command, from the program that ran it
+    Conduct conduct = {};                         // at the last look
+  };
+
+  std::deque<Program> programs_;
+  std::map<pid_t, Member> members_;
+  std::string problem_;
+};
+
+}  // namespace hugeslab::cli
