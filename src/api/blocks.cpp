@@ -6,6 +6,7 @@
 
 #include "api/new_failure.hpp"
 #include "api/sampling.hpp"
+#include "api/startup.hpp"
 #include "process/bootstrap.hpp"
 
 namespace hugeslab::api {
@@ -63,7 +64,8 @@ void* move(void* block, void* to, size_t bytes) {
 }  // namespace
 
 void* allocate(const heap::Request& request, process::Arena* arena) noexcept {
-  void* const block = arena != nullptr ? arena->heap.allocate(request) : process::allocate(request);
+  void* const block =
+      arena != nullptr ? arena->heap.allocate(request) : allocate_for_malloc(request);
   note_allocation(block, request.size);
   return block != nullptr ? block : out_of_memory(request.size, request.alignment);
 }

@@ -9,7 +9,10 @@ release_src = api_src + files('blocks.cpp')
 api_args = ['-fno-builtin-malloc', '-fno-builtin-calloc', '-fno-builtin-free', '-fno-plt',
   '-fsized-deallocation', '-U_GLIBCXX_ASSERTIONS'] + cpp.get_supported_arguments('-fcf-protection=none')
 api_inc = [src_inc, public_inc]
-core_libs = [fork_lib, process_lib, report_lib, profile_lib, heap_lib, lease_lib, config_lib, os_lib]
+# What every program gets, and is the same in both libraries.
+entry_lib = static_library('entry', 'page_calls.cpp', 'startup.cpp',
+  cpp_args: '-fno-plt', include_directories: api_inc, pic: true)
+core_libs = [entry_lib, fork_lib, process_lib, report_lib, profile_lib, heap_lib, lease_lib, config_lib, os_lib]
 
 api_lib = static_library('api', release_src, 'new.cpp', 'new_failure.cpp',
   cpp_args: api_args, include_directories: api_inc, pic: true)

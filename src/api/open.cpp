@@ -10,7 +10,6 @@
 #include "os/log.hpp"
 #include "process/bootstrap.hpp"
 #include "process/choice.hpp"
-#include "process/startup.hpp"
 
 namespace hugeslab::api {
 namespace {
@@ -41,7 +40,7 @@ process::Arena* open(const char* name) {
   if (!serves_malloc()) throw Error(kNotServing, ENOTSUP);
 
   // Before the turn, since it waits for the loader's lock.
-  if (find_open(name) == nullptr) process::populate_code();
+  if (find_open(name) == nullptr) populate_code();
   // Even to find one: an arena is listed before it is published.
   const fork::Turn turn;
   if (process::Arena* arena = find_open(name)) return arena;
@@ -54,7 +53,7 @@ process::Arena* open(const char* name) {
   auto* const named = new (room) Named();
   named->choice = std::move(choice);
   try {
-    process::open_arena(named->arena, named->choice);
+    api::open_arena(named->arena, named->choice);
   } catch (...) {
     named->~Named();
     throw;
@@ -70,7 +69,7 @@ bool serves_malloc() {
     return true;
   void* (*volatile const process_malloc)(size_t) = std::malloc;
   void* const probe = process_malloc(1);
-  if (process::owns(probe)) process::start();
+  if (process::owns(probe)) start();
   std::free(probe);
   return process::serving.load(std::memory_order_acquire);
 }

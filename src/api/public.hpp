@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "api/blocks.hpp"
-#include "process/startup.hpp"
+#include "api/startup.hpp"
 
 namespace hugeslab::api {
 
@@ -30,8 +30,6 @@ template <class Result>
 
 // Starts the malloc arena if a constructor asks before ours has run.
 bool serves_malloc();
-
-using process::kNotServing;
 
 // To the caller's buffer, or to the log if there is none.
 void explain(const char* text, char* why, size_t why_size);

@@ -9,6 +9,7 @@
 
 #include "os/log.hpp"
 #include "os/memory.hpp"
+#include "process/backing.hpp"
 
 namespace hugeslab::fork {
 namespace {
@@ -49,7 +50,7 @@ Copy::~Copy() {
 void Copy::lease_instance() {
   const config::Arena& settings = arena.choice->settings;
   try {
-    lease::Instance instance = arena.acquire();
+    lease::Instance instance = process::acquire(*arena.choice);
     const auto alike = [](const auto& share, const heap::NodeMemory& part) {
       return share.node == part.id && share.pages * kHugePage == part.arena.size();
     };
@@ -84,7 +85,7 @@ void Copy::map_anonymous() {
   }
   staging_ = start;
   os::prefer_huge_pages(staging_, bytes_);
-  for (size_t index = 0; arena.binds_memory() && index < part_count_; ++index) {
+  for (size_t index = 0; arena.binds_memory && index < part_count_; ++index) {
     const Part& part = parts_[index];
     os::prefer_node(staging_ + part.offset, part.range.size(), arena.parts()[index].id);
   }

@@ -8,7 +8,6 @@
 #include "os/host.hpp"
 #include "os/log.hpp"
 #include "os/userfault.hpp"
-#include "process/guard.hpp"
 
 namespace hugeslab::fork {
 namespace {
@@ -61,13 +60,13 @@ void keep_from_children(const Arena& arena, const lease::Instance& instance) {
   guard_of(arena).view = static_cast<char*>(view);
 }
 
-}  // namespace hugeslab::fork
-
-void hugeslab::process::guard_against_forks(const Arena& arena, const lease::Instance* instance) {
-  fork::register_handlers();
-  if (instance == nullptr) return;
+void guard(const Arena& arena, const lease::Instance& instance) {
+  register_handlers();
+  if (!instance.file) return;
   if (arena.choice->settings.threaded_fork == config::ThreadedFork::kExact) {
-    fork::secure_userfaultfd(arena);
+    secure_userfaultfd(arena);
   }
-  fork::keep_from_children(arena, *instance);
+  keep_from_children(arena, instance);
 }
+
+}  // namespace hugeslab::fork

@@ -24,6 +24,9 @@ struct Guard {
 // Of an open arena, or of the one that is being opened.
 Guard& guard_of(const Arena& arena);
 
+// Makes forks safe for an arena that is being opened. Throws Error.
+void guard(const Arena& arena, const lease::Instance& instance);
+
 // For an arena that has just been mapped on this instance. Throws Error.
 void keep_from_children(const Arena& arena, const lease::Instance& instance);
 

@@ -8,6 +8,7 @@
 #include "config/plan.hpp"
 #include "heap/heap.hpp"
 #include "lease/instance.hpp"
+#include "process/ranges.hpp"
 
 namespace hugeslab::process {
 
@@ -29,10 +30,8 @@ inline constexpr size_t kRangeBytes = GiB;
 
 // Zero until opened, and never destroyed: blocks are freed until the last thread is gone.
 struct Arena {
-  // These throw Error.
-  void open(const Choice& choice);
-  // Another filled instance of the chosen backing, which is reserved or hugetlb.
-  lease::Instance acquire() const;
+  // Throws Error. The instance has no file unless the arena is on pool pages.
+  lease::Instance open(const Choice& choice);
 
   // In a child whose copy is in the arena's place: on an instance, or else in ordinary memory.
   void adopt_copy(bool on_instance);
@@ -44,15 +43,14 @@ struct Arena {
   // Pages of the kernel's pool, which a child must neither share nor inherit.
   bool is_hugetlb() const { return backing == Backing::kReserved || backing == Backing::kHugetlb; }
   // Each node's part of the arena, in the order of an instance's plan.
-  std::span<const heap::NodeMemory> parts() const { return {parts_, part_count_}; }
-  size_t bytes() const;
-  // Whether the machine has several nodes to choose from, and lets this process choose.
-  bool binds_memory() const { return binds_memory_; }
+  std::span<const heap::NodeMemory> parts() const { return ranges.parts(); }
+  size_t bytes() const { return ranges.bytes(); }
 
   // Says, for `status`, why the arena is not what was chosen.
   void note_fallback(const char* reason);
 
   heap::Heap heap;
+  Ranges ranges;
   const Choice* choice = nullptr;
   Backing backing = {};
   size_t page_size = 0;
@@ -60,21 +58,13 @@ struct Arena {
   char config_path[512] = {};  // absolute, for `status`; empty if there is none or it is too long
   heap::Relaxed<uint64_t> fork_copies;
   heap::Relaxed<uint64_t> refused_forks;
-  bool is_child = false;  // by fork or exec, of the process that holds the chosen arena
+  bool binds_memory = false;  // to each part's node
+  bool is_child = false;      // by fork or exec, of the process that holds the chosen arena
 
  private:
   void note_config_path();
-  void decide_on_binding(const os::Topology& topology, const lease::Instance& instance);
-  void reserve(const config::Plan& plan, bool hugetlb);
-  void unreserve();
-  void map_instance(const lease::Instance& instance);
-  void populate_instance() const;
-  void map_anonymous(bool lazy);
+  void map(const config::Plan& plan, const lease::Instance& instance, bool lazy);
   void build(const os::Topology& topology, bool lazy);
-
-  heap::NodeMemory parts_[heap::Heap::kMaxNodes] = {};
-  size_t part_count_ = 0;
-  bool binds_memory_ = false;
 };
 
 }  // namespace hugeslab::process

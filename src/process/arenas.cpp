@@ -5,7 +5,6 @@
 #include "os/memory.hpp"
 #include "process/bootstrap.hpp"
 #include "process/publish.hpp"
-#include "process/startup.hpp"
 #include "profile/sampler.hpp"
 
 namespace hugeslab::process {
@@ -14,9 +13,6 @@ constinit Arena malloc_arena;
 constinit std::atomic<bool> serving;
 
 namespace {
-
-// Constructors that run before ours may take this much; more starts the heap early.
-constexpr size_t kEarlyBytes = MiB;
 
 Arena* open_arenas[kMaxArenas];
 std::atomic<size_t> open_count;  // released after the arena that it adds
@@ -44,12 +40,15 @@ std::span<Arena* const> arenas() {
   return {open_arenas, open_count.load(std::memory_order_acquire)};
 }
 
-void open_arena(Arena& arena, const Choice& choice) {
-  const size_t count = arenas().size();
-  if (count == kMaxArenas) throw Error("a process can open at most 16 arenas", EMFILE);
+lease::Instance open_arena(Arena& arena, const Choice& choice) {
+  if (arenas().size() == kMaxArenas) throw Error("a process can open at most 16 arenas", EMFILE);
   if (choice.settings.profile != 0) start_profiler(choice);
-  arena.open(choice);
-  if (!choice.lazy) os::populate(&arena, sizeof arena);
+  return arena.open(choice);
+}
+
+void add_arena(Arena& arena) {
+  const size_t count = arenas().size();
+  if (!arena.choice->lazy) os::populate(&arena, sizeof arena);
   open_arenas[count] = &arena;
   open_count.store(count + 1, std::memory_order_release);
   publish();
@@ -61,6 +60,7 @@ void open_for_page_aligned(const Choice& choice) {
   if (room == nullptr) throw std::bad_alloc();
   auto* const arena = new (room) Arena;
   open_arena(*arena, choice);
+  add_arena(*arena);
   page_aligned_arena = arena;
 }
 
@@ -94,14 +94,6 @@ const heap::Node* inherited_node_of(const void* block) {
 }
 
 void* allocate(const heap::Request& request) {
-  if (!serving.load(std::memory_order_acquire)) [[unlikely]] {
-    const int saved_errno = errno;
-    if (request.size > kEarlyBytes || bootstrap::used_bytes() > kEarlyBytes) start();
-    const bool early = !serving.load(std::memory_order_acquire);
-    void* const block = early ? bootstrap::allocate(request.size, request.alignment) : nullptr;
-    errno = saved_errno;
-    if (early) return block;
-  }
   Arena& arena = request.alignment >= kPageAligned ? *page_aligned_arena : malloc_arena;
   return arena.heap.allocate(request);
 }

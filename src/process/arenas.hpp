@@ -16,10 +16,12 @@ inline constexpr size_t kPageAligned = 4 * KiB;
 // The open arenas, in the order of opening. They are never closed.
 std::span<Arena* const> arenas();
 
-// Opens `arena` and adds it to those. Throws Error. One call at a time.
-void open_arena(Arena& arena, const Choice& choice);
+// Opens `arena`, as Arena::open() does, if there is a place for it among those. One call at a time,
+// up to the add_arena() that gives it that place.
+lease::Instance open_arena(Arena& arena, const Choice& choice);
+void add_arena(Arena& arena);
 
-// The same, for the arena that from then on takes the requests to allocate() that are aligned to a
+// Both, for the arena that from then on takes the requests to allocate() that are aligned to a
 // page. Only at start-up.
 void open_for_page_aligned(const Choice& choice);
 
@@ -37,7 +39,8 @@ const heap::Node* inherited_node_of(const void* block);
 // Whether `malloc_arena` serves requests. While it doesn't, the bootstrap area does.
 [[gnu::visibility("hidden")]] extern constinit std::atomic<bool> serving;
 
-// From the malloc arena, or whatever stands in for it. Null when full; leaves errno alone.
+// From the malloc arena, which is serving, or from the one for aligned requests.
+// Null when full; leaves errno alone.
 void* allocate(const heap::Request& request);
 
 // These take any block of the process, and abort on a pointer that is none.

@@ -1,7 +1,8 @@
-"""A folder under src/ includes only those above it, and only os/arch knows an architecture."""
+"""A folder under src/ uses only those above it, and only os/arch knows an architecture."""
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,28 @@ def includes_from_below(src):
     return found
 
 
+def symbols(file, which):
+    return subprocess.check_output(["nm", "-gCj", which, file], text=True).splitlines()
+
+
+def references_from_below(objects):
+    """Of the object files that a build has put in a folder for each layer."""
+    found, above = [], set()
+    layers = {layer: sorted((objects / layer).glob("**/*.p/*.o")) for layer in LAYERS}
+    defined = {
+        layer: {name for file in files for name in symbols(file, "--defined-only")}
+        for layer, files in layers.items()
+    }
+    # The names of libc and libstdc++ that src/api replaces are anyone's to call.
+    ours = {name for name in set().union(*defined.values()) if "hugeslab" in name}
+    for layer, files in layers.items():
+        above |= defined[layer]
+        for file in files:
+            wanted = ours.intersection(symbols(file, "--undefined-only"))
+            found += [f"{layer}/{file.name} refers to {name}" for name in sorted(wanted - above)]
+    return found
+
+
 def architectural_code(text):
     return ARCHITECTURAL.findall(re.sub(r"//.*", "", text))
 
@@ -55,6 +78,22 @@ def test_an_include_from_below_is_found(tmp_path, spelling):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "a.hpp").write_text(text)
     assert includes_from_below(tmp_path) == [f"process/a.hpp includes {spelling[1:-1]}"]
+
+
+def test_no_folder_refers_to_one_below_it(build):
+    assert list((build.root / "src/fork").glob("*.p/*.o"))
+    assert references_from_below(build.root / "src") == []
+
+
+def test_a_reference_from_below_is_found(tmp_path):
+    for folder, text in {
+        "process": "namespace hugeslab { void guard(); void open() { guard(); } }",
+        "fork": "namespace hugeslab { void open(); void guard() { open(); } }",
+    }.items():
+        (tmp_path / folder / "lib.p").mkdir(parents=True)
+        command = ["c++", "-xc++", "-c", "-", "-o", tmp_path / folder / "lib.p/a.o"]
+        subprocess.run(command, input=text, text=True, check=True)
+    assert references_from_below(tmp_path) == ["process/a.o refers to hugeslab::guard()"]
 
 
 def test_only_os_arch_has_assembly_or_asks_for_the_architecture():

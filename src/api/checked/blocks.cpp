@@ -9,6 +9,7 @@
 #include "api/checked/quarantine.hpp"
 #include "api/new_failure.hpp"
 #include "api/sampling.hpp"
+#include "api/startup.hpp"
 #include "os/log.hpp"
 #include "process/bootstrap.hpp"
 
@@ -30,7 +31,7 @@ constexpr size_t kAlwaysMove = KiB;
 
 void* allocate_carrier(const heap::Request& request, process::Arena* arena) {
   const auto attempt = [&] {
-    return arena != nullptr ? arena->heap.allocate(request) : process::allocate(request);
+    return arena != nullptr ? arena->heap.allocate(request) : allocate_for_malloc(request);
   };
   void* carrier = attempt();
   if (carrier == nullptr) {  // what the program has freed must not count against its cap

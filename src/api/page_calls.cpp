@@ -11,8 +11,12 @@
 #include "os/next.hpp"
 #include "process/arenas.hpp"
 
-namespace hugeslab::process {
+namespace hugeslab::api {
 namespace {
+
+using process::Arena;
+using process::malloc_arena;
+using process::pool_arena_of;
 
 using PageCall = int(void*, size_t, int);
 
@@ -111,18 +115,18 @@ int protect(void* start, size_t bytes, int protection) {
 }
 
 }  // namespace
-}  // namespace hugeslab::process
+}  // namespace hugeslab::api
 
 // Weak, so that a program which links libhugeslab.a may have its own.
 #pragma GCC visibility push(default)
 extern "C" {
 
 [[gnu::weak]] int madvise(void* start, size_t bytes, int advice) noexcept {
-  return hugeslab::process::advise(start, bytes, advice);
+  return hugeslab::api::advise(start, bytes, advice);
 }
 
 [[gnu::weak]] int mprotect(void* start, size_t bytes, int protection) noexcept {
-  return hugeslab::process::protect(start, bytes, protection);
+  return hugeslab::api::protect(start, bytes, protection);
 }
 }
 #pragma GCC visibility pop

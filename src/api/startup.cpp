@@ -1,4 +1,4 @@
-#include "process/startup.hpp"
+#include "api/startup.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -7,15 +7,23 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "fork/guard.hpp"
 #include "os/log.hpp"
 #include "os/memory.hpp"
 #include "process/arenas.hpp"
 #include "process/bootstrap.hpp"
 #include "process/choice.hpp"
-#include "process/publish.hpp"
 
-namespace hugeslab::process {
+namespace hugeslab::api {
 namespace {
+
+namespace bootstrap = process::bootstrap;
+using process::Choice;
+using process::malloc_arena;
+using process::serving;
+
+// Constructors that run before ours may take this much; more starts the heap early.
+constexpr size_t kEarlyBytes = MiB;
 
 std::atomic<bool> started;
 
@@ -41,11 +49,11 @@ void start() {
   if (started.exchange(true)) return;
   const int saved_errno = errno;
   try {
-    const Choice& choice = *new Choice(choose_malloc_arena());
-    open_arena(malloc_arena, choice);
+    const Choice& choice = *new Choice(process::choose_malloc_arena());
+    api::open_arena(malloc_arena, choice);
     if (malloc_arena.is_hugetlb() &&
         choice.settings.page_aligned == config::PageAligned::kOrdinary) {
-      open_for_page_aligned(*new Choice(choose_for_page_aligned(malloc_arena)));
+      process::open_for_page_aligned(*new Choice(process::choose_for_page_aligned(malloc_arena)));
     }
     if (!choice.lazy) populate_code();
   } catch (const std::exception& error) {
@@ -54,6 +62,29 @@ void start() {
   }
   serving.store(true, std::memory_order_release);
   errno = saved_errno;
+}
+
+void open_arena(process::Arena& arena, const Choice& choice) {
+  const lease::Instance instance = process::open_arena(arena, choice);
+  try {
+    fork::guard(arena, instance);
+  } catch (...) {
+    arena.ranges.unreserve();
+    throw;
+  }
+  process::add_arena(arena);
+}
+
+void* allocate_for_malloc(const heap::Request& request) {
+  if (!serving.load(std::memory_order_acquire)) [[unlikely]] {
+    const int saved_errno = errno;
+    if (request.size > kEarlyBytes || bootstrap::used_bytes() > kEarlyBytes) start();
+    const bool early = !serving.load(std::memory_order_acquire);
+    void* const block = early ? bootstrap::allocate(request.size, request.alignment) : nullptr;
+    errno = saved_errno;
+    if (early) return block;
+  }
+  return process::allocate(request);
 }
 
 void populate_code() {
@@ -79,4 +110,4 @@ void populate_code() {
   sched_getcpu();  // the vDSO's page, for the portable front
 }
 
-}  // namespace hugeslab::process
+}  // namespace hugeslab::api

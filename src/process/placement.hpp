@@ -1,0 +1,21 @@
+// Which node an arena's memory comes from, and which part of the arena each CPU uses.
+#pragma once
+
+#include <vector>
+
+#include "os/topology.hpp"
+#include "process/arena.hpp"
+
+namespace hugeslab::process {
+
+// Whether the machine has several nodes to choose from, and lets this process choose. Logs what may
+// be remote if it doesn't.
+bool may_bind(Arena& arena, const os::Topology& topology, const lease::Instance& instance);
+
+// For anonymous memory, before its first touch.
+void bind_parts(Arena& arena);
+
+// A CPU whose node has no part gets the nearest one.
+std::vector<heap::Shape::Cpu> assign_cpus(const Arena& arena, const os::Topology& topology);
+
+}  // namespace hugeslab::process
