@@ -14,9 +14,9 @@ from pathlib import Path
 
 from driver import tables
 from driver.allocators import DEBIAN_PEERS, VARIANTS, debian_library, variants_of
-from driver.entries import PLANS, TIMED_SECTIONS, loads_of
+from driver.entries import PLANS, QUICK_SECTIONS, TIMED_SECTIONS, loads_of
 from driver.host import MIB, Failure, describe_machine, huge_page_pool, say, unwind_on_signals
-from driver.loads import Load, list_loads
+from driver.loads import BUSY_LOADS, Load, list_loads
 from driver.product import Build
 from driver.programs import PROGRAMS
 from driver.results import OURS
@@ -24,6 +24,7 @@ from driver.runner import Runner
 from driver.targets import judge
 
 POOL_BYTES = 2304 * MIB  # for hugeslab and one peer
+WITHOUT_POOL = {"memory", "busy", "growth"}
 
 
 def names(text: str) -> list[str]:
@@ -63,10 +64,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", type=names, metavar="A,B", help="only these allocators")
     add("--variants", type=names, metavar="A,B", help=f"only these of: {', '.join(VARIANTS)}")
     add("--loads", type=names, metavar="A,B", help="only these loads")
-    add("--repeats", type=int, help="of the heats (default: 2, but 1 for scaling and memory)")
+    add("--repeats", type=int, help="of the heats (default: 1 or 2, by section)")
     add("--finals", type=int, help="repeats among the fastest (default: as time allows, 5 or more)")
     add("--seconds", type=float, default=0.1, help="timed part of a run (default: 0.1)")
     add("--cores", type=int, default=2, help="CPUs for the threaded loads (default: 2)")
+    add("--quick", action="store_true", help="one variant of each peer, and fewer repeats")
     add("--no-plots", action="store_true", help="leave out the plots, and so matplotlib")
     arguments = parser.parse_intermixed_args()
     if not 0.001 <= arguments.seconds <= 3600:
@@ -86,8 +88,9 @@ def choose(kind: str, wanted: list[str] | None, known: list[str]) -> list[str]:
 
 
 def plan_sections(arguments: argparse.Namespace, build: Build) -> dict[str, list[Load]]:
-    loads = list_loads(build) + PROGRAMS
-    sections = choose("section", arguments.sections or TIMED_SECTIONS, list(PLANS))
+    loads = list_loads(build) + BUSY_LOADS + PROGRAMS
+    usual = QUICK_SECTIONS if arguments.quick else TIMED_SECTIONS
+    sections = choose("section", arguments.sections or usual, list(PLANS))
     plan = {section: loads_of(section, loads) for section in sections}
     known = dict.fromkeys(load.name for each in plan.values() for load in each)
     chosen = choose("load", arguments.loads, list(known))
@@ -120,7 +123,7 @@ def compare(arguments: argparse.Namespace) -> bool:
     for stale in ("throughput.png", "bulk.png", "tail.png"):
         (output / stale).unlink(missing_ok=True)
 
-    pool = nullcontext() if list(plan) == ["memory"] else huge_page_pool(POOL_BYTES)
+    pool = nullcontext() if set(plan) <= WITHOUT_POOL else huge_page_pool(POOL_BYTES)
     with pool as hugetlbfs, (output / "results.md").open("w") as report:
 
         def show(text: str) -> None:
@@ -132,7 +135,14 @@ def compare(arguments: argparse.Namespace) -> bool:
             for name, library in libraries.items()
             for allocator in variants_of(name, library, tuned[name], build, hugetlbfs)
         ]
-        runner = Runner(build, allocators, arguments.variants, arguments.seconds, arguments.cores)
+        runner = Runner(
+            build,
+            allocators,
+            arguments.variants,
+            arguments.seconds,
+            arguments.cores,
+            arguments.quick,
+        )
         runner.check_allocators([load for each in plan.values() for load in each])
         setting = describe_machine() | {
             "command": shlex.join(sys.argv),

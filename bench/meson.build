@@ -1,17 +1,22 @@
 empty_calls = shared_library('empty', 'loads/empty.c')
 thp_shim = shared_module('thp_shim', 'thp_shim.c')
 
+harness_dep = declare_dependency(
+  link_with: [empty_calls, static_library('harness', 'loads/host.cpp', 'loads/meter.cpp',
+    dependencies: os_dep)],
+  dependencies: [os_dep, threads_dep, dependency('CLI11'), dependency('nlohmann_json')])
+
 # -fno-builtin-*: the compiler must not pair up or drop the calls that are being measured.
 bench_loads = executable('loads',
-  'loads/aging.cpp', 'loads/bursts.cpp', 'loads/entry_points.cpp', 'loads/host.cpp',
-  'loads/latency.cpp', 'loads/main.cpp', 'loads/meter.cpp', 'loads/structures.cpp',
-  'loads/throughput.cpp',
+  'loads/aging.cpp', 'loads/bursts.cpp', 'loads/entry_points.cpp', 'loads/growth.cpp',
+  'loads/latency.cpp', 'loads/main.cpp', 'loads/structures.cpp', 'loads/throughput.cpp',
   cpp_args: ['-fno-builtin-malloc', '-fno-builtin-calloc', '-fno-builtin-realloc',
     '-fno-builtin-posix_memalign', '-fno-builtin-free', '-fsized-deallocation'],
   link_args: '-Wl,-z,now',
-  link_with: empty_calls,
   override_options: 'optimization=2',
-  dependencies: [os_dep, threads_dep, dependency('CLI11'), dependency('nlohmann_json')])
+  dependencies: harness_dep)
+busy_cores = executable('busy_cores', 'loads/busy_cores.cpp', override_options: 'optimization=2',
+  dependencies: [harness_dep, report_dep, heap_dep])
 
 foreach name, arguments : {
   'compare': [],
@@ -19,7 +24,7 @@ foreach name, arguments : {
 }
   benchmark(name, find_program('/usr/bin/python3'),
     args: ['-B', files('compare.py'), '--build', meson.project_build_root(), arguments],
-    depends: [bench_loads, thp_shim, hugeslab_so, hugeslabd, hugeslab_cli],
+    depends: [bench_loads, busy_cores, thp_shim, hugeslab_so, hugeslabd, hugeslab_cli],
     verbose: true, timeout: 3600)
 endforeach
 

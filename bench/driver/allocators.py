@@ -10,6 +10,7 @@ from pathlib import Path
 
 from driver.host import MIB, Command, Environment, Failure, output_of, spawn
 from driver.product import Build, private_arena
+from driver.shapes import Shape
 
 ARENA_BYTES = 1024 * MIB
 SHIPPED, TUNED, WARMED = VARIANTS = ("shipped", "tuned", "pre-warmed")
@@ -41,6 +42,7 @@ class Allocator:
     variant: str = SHIPPED
     settings: Environment = field(default_factory=dict)
     backing: str | None = None  # of the private arena that each run of a hugeslab build gets
+    shape: Shape | None = None  # in place of that arena
 
     @property
     def is_hugeslab(self) -> bool:
@@ -52,13 +54,20 @@ class Allocator:
 
     @property
     def label(self) -> str:
+        if self.shape:
+            return f"{self.name} {self.shape.label}"
         return self.name if self.variant == SHIPPED else f"{self.name} {self.variant}"
+
+    def shaped(self, shape: Shape) -> "Allocator":
+        return replace(self, shape=shape, backing="thp")
 
     @contextmanager
     def environment(self, build: Build) -> Iterator[Environment]:
         """A daemon lasts for one run, or it would refill its instance during the next one."""
         environment = {"LD_PRELOAD": str(self.library), **self.settings}
-        if self.backing is None:
+        if self.shape:
+            yield {**environment, **self.shape.settings}
+        elif self.backing is None:
             yield environment
         else:
             with private_arena(build, ARENA_BYTES, self.backing) as config:

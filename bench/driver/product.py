@@ -35,6 +35,10 @@ class Build:
         return self._find("bench/loads")
 
     @property
+    def busy_cores(self) -> Path:
+        return self._find("bench/busy_cores")
+
+    @property
     def thp_shim(self) -> Path:
         return self._find("bench/libthp_shim.so")
 

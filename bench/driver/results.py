@@ -39,6 +39,7 @@ class Section:
                 label == EMPTY,
                 label.split()[0],
                 len(label),  # as shipped, tuned, pre-warmed
+                label,
             ),
         )
 
@@ -63,6 +64,9 @@ class Section:
         values = self.values(load, label, key)
         return statistics.median(values) if values else None
 
+    def least(self, load: str, label: str, key: str = "ns") -> float | None:
+        return min(self.values(load, label, key), default=None)
+
     def standings(self, load: str, key: str = "ns", variant: str = "") -> dict[str, float]:
         """The peers and their medians, lowest first, but the finalists ahead of the others."""
         places = {
@@ -78,10 +82,10 @@ class Section:
         """Empty if there is none."""
         return next(iter(self.standings(load, key, variant)), "")
 
-    def lead(self, load: str, peer: str, key: str = "ns") -> float | None:
+    def lead(self, load: str, peer: str, key: str = "ns", ours: str = OURS) -> float | None:
         """The peer's figure over hugeslab's: above 1, hugeslab is ahead."""
         return self._duelled(load, peer, key) or ratio(
-            self.median(load, peer, key), self.median(load, OURS, key)
+            self.median(load, peer, key), self.median(load, ours, key)
         )
 
     def _duelled(self, load: str, peer: str, key: str) -> float | None:

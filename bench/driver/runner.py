@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from driver import entries
 from driver.allocators import Allocator
 from driver.host import MIB, Failure, say
-from driver.loads import Load, run_load, tracepoint_kept_on
+from driver.loads import Load, run_load, simulate_busy_cores, tracepoint_kept_on
 from driver.memory import smallest_arena
 from driver.product import Build
 from driver.programs import brief_command, run_in_turns
 from driver.results import EMPTY, OURS, Results, Sample
 
 LEAST_FINALS = 5
+QUICK_FINALS = 3
+QUICK_SHARE = 0.4  # of a final's time
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Runner:
     variants: list[str] | None
     seconds: float
     cores: int
+    quick: bool = False
     results: Results = field(default_factory=Results)
 
     def check_allocators(self, loads: list[Load]) -> None:
@@ -40,10 +43,12 @@ class Runner:
     def run(self, section: str, loads: list[Load], heats: int | None, finals: int | None) -> None:
         """The lowest of many noisy medians is mostly luck, so the heats only pick the finalists."""
         fields = {
-            load: entries.starters(section, load, self.allocators, self.variants) for load in loads
+            load: entries.starters(section, load, self.allocators, self.variants, self.quick)
+            for load in loads
         }
         with nullcontext() if section == "programs" else tracepoint_kept_on(self.build):
-            self._run_heats(section, fields, heats or entries.PLANS[section].heats)
+            if planned := entries.PLANS[section].heats:
+                self._run_heats(section, fields, heats or (1 if self.quick else planned))
             if section in entries.TIMED_SECTIONS:
                 self._run_final(section, fields, finals)
 
@@ -54,6 +59,8 @@ class Runner:
                 if heat > 0 and section in entries.TIMED_SECTIONS:
                     so_far = self.results.section(section)
                     contenders = entries.survivors(section, load, contenders, so_far)
+                if section == "arenas" or (self.quick and section != "memory"):
+                    contenders = [each for each in contenders if not each.is_hugeslab]
                 self._run_once_each(section, load, contenders, final=False)
 
     def _run_final(
@@ -64,6 +71,8 @@ class Runner:
         finalists = {load: entries.finalists(section, load, fields[load], heats) for load in fields}
         seconds = entries.PLANS[section].final_seconds if repeats is None else 0
         least = LEAST_FINALS if repeats is None else repeats
+        if self.quick and repeats is None:
+            seconds, least = seconds * QUICK_SHARE, QUICK_FINALS
         left = dict.fromkeys(filter(finalists.get, fields), seconds)
         done = 0
         while due := [load for load in left if done < least or left[load] > 0]:
@@ -105,6 +114,8 @@ class Runner:
         return {peer.label: theirs | {"lead": theirs["ns"] / others[0]["ns"]}, OURS: others[0]}
 
     def _measure(self, section: str, load: Load, allocator: Allocator) -> Sample:
+        if section == "busy" and allocator.shape:
+            return simulate_busy_cores(self.build, load.name, allocator.shape)
         # An aged heap takes too long for a search, and is judged by the arena's own peak.
         if section == "memory" and allocator.is_hugeslab and load.section != "memory":
             guess = self.results.section(section).median(load.name, "jemalloc", "peak_bytes")

@@ -2,10 +2,12 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from driver.host import MIB
 from driver.results import BASELINE, EMPTY, OURS, Section, ratio
-from driver.targets import SCALING_PAIRS, Verdict, kept
+from driver.shapes import BUSY_CPUS, CPUS, FEW, MANY, Shape, shapes
+from driver.targets import SCALING_PAIRS, Verdict, kept, kept_at, lead_in, lead_in_growth, ours_in
 
 NOTHING = "-"
 
@@ -107,6 +109,73 @@ def throughput(section: Section) -> str:
     return text + _without_blank_columns("Summary", [*header, "refills/1000", "flushes/1000"], rows)
 
 
+def _misses(section: Section, load: str, shape: Shape) -> str:
+    """An operation is two calls."""
+    samples = section.finals(load, ours_in(shape))
+    rates = [500 * (each["refills"] + each["flushes"]) / each["all_operations"] for each in samples]
+    return f"{statistics.median(rates):.2f}" if rates else NOTHING
+
+
+def _shaped_rows(section: Section) -> list[tuple[str, Shape]]:
+    return [
+        (load, shape)
+        for load, runs in section.loads.items()
+        for shape in shapes((FEW,))
+        if ours_in(shape) in runs
+    ]
+
+
+def arenas(section: Section) -> str:
+    rows = [
+        [
+            f"{load}, {replace(shape, cpus=0).label}",
+            *(spread(section, load, ours_in(replace(shape, cpus=cpus))) for cpus in CPUS),
+            *(times(kept_at(section, load, replace(shape, cpus=cpus))) for cpus in MANY),
+            " / ".join(_misses(section, load, replace(shape, cpus=cpus)) for cpus in CPUS),
+            section.best_peer(load) or NOTHING,
+            spread(section, load, section.best_peer(load)),
+            times(lead_in(section, load, shape)),
+        ]
+        for load, shape in _shaped_rows(section)
+    ]
+    if not rows:
+        return throughput(section)
+    header = ["", *(f"{cpus} CPUs" for cpus in CPUS), *(f"kept at {cpus}" for cpus in MANY)]
+    header += ["misses/1000 calls", "best peer", "its ns", "lead"]
+    return _without_blank_columns(
+        "ns per operation, by arena, fill and possible CPUs", header, rows
+    )
+
+
+def busy(section: Section) -> str:
+    header = [""]
+    for cpus in BUSY_CPUS:
+        header += [f"{cpus} cores: ns", "misses/1000 calls", "cached MiB"]
+    rows = []
+    for load, few in _shaped_rows(section):
+        row = [f"{load}, {replace(few, cpus=0).label}"]
+        for shape in (replace(few, cpus=cpus) for cpus in BUSY_CPUS):
+            cached = section.median(load, ours_in(shape), "cached_bytes")
+            row += [spread(section, load, ours_in(shape)), _misses(section, load, shape)]
+            row.append(number(cached, MIB))
+        rows.append(row)
+    return table("Busy cores, played in turn by one thread", header, rows)
+
+
+def growth(section: Section) -> str:
+    header = [""]
+    for figure in ("ns", "MiB"):
+        header += [f"{OURS}, {figure}", f"jemalloc, {figure}", "lead"]
+    rows = []
+    for load in section.loads:
+        row = [load]
+        for key, unit in (("ns", 1), ("resident_bytes", MIB)):
+            row += [spread(section, load, who, key, unit) for who in (ours_in(Shape()), "jemalloc")]
+            row.append(times(lead_in_growth(section, load, key)))
+        rows.append(row)
+    return table("Beyond the arena: time per operation, and resident peak", header, rows)
+
+
 def tail(section: Section) -> str:
     points = ["p50", "p90", "p99", "p99.9", "p99.99", "max"]
     rows = [
@@ -192,6 +261,7 @@ def targets(verdicts: Sequence[Verdict]) -> str:
     )
 
 
-SECTIONS = {show.__name__: show for show in (throughput, tail, programs, memory, scaling)} | {
-    "bulk": throughput
-}
+SECTIONS = {
+    show.__name__: show
+    for show in (throughput, arenas, busy, growth, tail, programs, memory, scaling)
+} | {"bulk": throughput}

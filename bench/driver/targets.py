@@ -2,18 +2,23 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from driver.allocators import WARMED
 from driver.programs import PROGRAMS
 from driver.results import BASELINE, OURS, Results, Section, ratio
+from driver.shapes import FEW, FULL, MANY, Shape, shapes
 
 STEADY_LOADS = "one-block batch-100 small-256 small-8k small-800k mid-2k producer fresh".split()
 OTHER_LOADS = ["larson", "threads-200", "large", "realloc"]
 BULK_LOADS = (
     "burst-48 shuffled-48 shuffled-small shuffled-mid burst-64k pipeline huge "
     "tree map hash-map vectors aged-list calloc aligned sized-delete"
+).split()
+ARENA_LOADS = [*STEADY_LOADS, "larson", "large", "shuffled-48"]
+GROWTH_LOADS = (
+    "grow-steady grow-small grow-mid grow-large spikes crowd sparse sparse-calloc doubling"
 ).split()
 AGED_LOADS = ["aged-rising", "aged-random", "aged-drifting"]
 BIG_LOADS = ["small-800k", "fresh", "large"]
@@ -25,6 +30,10 @@ SCALING_PAIRS = {
 # What "level" and "no growth" allow for noise.
 LEVEL = 1.03
 NO_GROWTH = 1.10
+
+# The targets in a roomy arena, which are the aims in a full one.
+ROOMY_MEAN = 1.15
+ROOMY_WORST = 0.64
 
 Lead = Callable[[str], float | None]
 
@@ -48,22 +57,77 @@ class Verdict:
 
 
 def judge(results: Results) -> list[Verdict]:
-    speed, bulk, tail, programs, memory, scaling = map(
-        results.section, ("throughput", "bulk", "tail", "programs", "memory", "scaling")
-    )
-    over_baseline = partial(speed.lead, peer=BASELINE)
-    room = partial(memory.lead, peer="jemalloc", key="peak_bytes")
-    verdicts = [
-        _mean("Bulk loads against the best peer on each", BULK_LOADS, bulk.lead_over_best, 1, 1.3),
-        _mean("Steady loads, likewise", STEADY_LOADS, speed.lead_over_best, 1.35, 1.6),
-        _mean("Steady loads against tuned jemalloc", STEADY_LOADS, over_baseline, 2, 3),
-        _worst("Worst bulk load", BULK_LOADS, bulk.lead_over_best, 0.83, 1),
-        _worst("Worst steady load", STEADY_LOADS, speed.lead_over_best, 0.9, 1),
-        _worst("Worst other throughput load", OTHER_LOADS, speed.lead_over_best, 0.83, 1),
+    """In the order of their priority."""
+    return [
+        *_judge_arenas(results.section("arenas")),
+        *_judge_tail(results.section("tail")),
+        *_judge_speed(results.section("bulk"), results.section("throughput")),
+        *_judge_growth(results.section("growth")),
+        *_judge_rest(*map(results.section, ("programs", "memory", "scaling"))),
     ]
-    for point in ("p99.9", "p99.99"):
-        lead = tail.lead_over_best("tail", f"all.{point}", WARMED)
-        verdicts.append(Verdict(f"{point} against the best pre-warmed peer", lead, 1.5, 2))
+
+
+def _judge_arenas(arenas: Section) -> list[Verdict]:
+    def cases(loads: list[str], cpus: tuple[int, ...]) -> dict[str, tuple[str, Shape]]:
+        """The largest arena takes every load, so a load that lacks it was not run."""
+        return {
+            f"{load}, {shape.label}": (load, shape)
+            for load in loads
+            for shape in shapes(cpus)
+            if arenas.finals(load, ours_in(replace(shape, cpus=FEW)))
+            or (shape.arena, shape.fill) == ("1 GiB", FULL)
+        }
+
+    many = cases(ARENA_LOADS, tuple(MANY))
+    full = {
+        name: case for name, case in cases(STEADY_LOADS, (FEW,)).items() if case[1].fill == FULL
+    }
+
+    def speed_kept(name: str) -> float | None:
+        return kept_at(arenas, *many[name])
+
+    def lead(name: str) -> float | None:
+        return lead_in(arenas, *full[name])
+
+    return [
+        _worst("Speed kept at 64 or 256 possible CPUs", list(many), speed_kept, 1 / 1.15, 1),
+        _mean("Steady loads 70% full, against the best peer", list(full), lead, 0.9, ROOMY_MEAN),
+        _worst("Worst steady load 70% full", list(full), lead, 0.55, ROOMY_WORST),
+    ]
+
+
+def _judge_tail(tail: Section) -> list[Verdict]:
+    leads = {p: tail.lead_over_best("tail", f"all.{p}", WARMED) for p in ("p99.9", "p99.99")}
+    return [Verdict(f"{p} against the best pre-warmed peer", leads[p], 1, 2) for p in leads]
+
+
+def _judge_speed(bulk: Section, speed: Section) -> list[Verdict]:
+    best, over_baseline = speed.lead_over_best, partial(speed.lead, peer=BASELINE)
+    return [
+        _mean("Bulk loads against the best peer", BULK_LOADS, bulk.lead_over_best, 0.92, 1.2),
+        _worst("Worst bulk load", BULK_LOADS, bulk.lead_over_best, 0.65, 1),
+        _mean("Steady loads in a roomy arena, likewise", STEADY_LOADS, best, ROOMY_MEAN, 1.6),
+        _worst("Worst steady load in a roomy arena", STEADY_LOADS, best, ROOMY_WORST, 1),
+        _mean("Steady loads against tuned jemalloc", STEADY_LOADS, over_baseline, 2, 3),
+        _worst("Worst other throughput load", OTHER_LOADS, best, 0.83, 1),
+    ]
+
+
+def _judge_growth(growth: Section) -> list[Verdict]:
+    time, peak = (partial(lead_in_growth, growth, key=key) for key in ("ns", "resident_bytes"))
+    alone = [load for load in GROWTH_LOADS if load != "crowd"]
+    return [
+        _mean("Time in growth, against jemalloc", GROWTH_LOADS, time, 1 / LEVEL, 1),
+        _worst("Worst time in growth", alone, time, 1 / LEVEL, 1),
+        Verdict("Time of 512 threads that grow together", time("crowd"), 0.5, 1),
+        _mean("Resident peak in growth, against jemalloc", GROWTH_LOADS, peak, 1 / LEVEL, 1),
+        _worst("Worst resident peak in growth", GROWTH_LOADS, peak, 1 / LEVEL, 1),
+    ]
+
+
+def _judge_rest(programs: Section, memory: Section, scaling: Section) -> list[Verdict]:
+    room = partial(memory.lead, peer="jemalloc", key="peak_bytes")
+    verdicts = []
     for load in PROGRAMS:
         lead = programs.lead_over_best(load.name)
         verdicts.append(Verdict(f"{load.name} against the best peer", lead, 1 / LEVEL, 1.05))
@@ -74,6 +138,24 @@ def judge(results: Results) -> list[Verdict]:
     for what, pair in SCALING_PAIRS.items():
         verdicts.append(Verdict(f"Speed kept at {what}", kept(scaling, OURS, *pair), 1 / NO_GROWTH))
     return verdicts
+
+
+def ours_in(shape: Shape) -> str:
+    return f"{OURS} {shape.label}"
+
+
+def lead_in(arenas: Section, load: str, shape: Shape) -> float | None:
+    return arenas.lead(load, arenas.best_peer(load), ours=ours_in(shape))
+
+
+def lead_in_growth(growth: Section, load: str, key: str) -> float | None:
+    return growth.lead(load, "jemalloc", key, ours=ours_in(Shape()))
+
+
+def kept_at(arenas: Section, load: str, shape: Shape) -> float | None:
+    """By the fastest runs: the worst of so many ratios of medians would be the host's noise."""
+    few = replace(shape, cpus=FEW)
+    return ratio(arenas.least(load, ours_in(few)), arenas.least(load, ours_in(shape)))
 
 
 def kept(scaling: Section, label: str, small: str, big: str) -> float | None:

@@ -43,6 +43,7 @@ struct Sizes {
 
   size_t pick(uint32_t bits) const { return least + below(most - least + 1, bits); }
   constexpr size_t count_in(size_t bytes) const { return bytes / ((least + most) / 2); }
+  constexpr size_t bytes_in(size_t count) const { return count * ((least + most) / 2); }
 };
 
 inline constexpr Sizes kSmall{16, 1040};
@@ -128,6 +129,16 @@ template <class Calls>
 void release(void* block, uint64_t owner) {
   check_stamp<Calls>(block, owner);
   Calls::free(block);
+}
+
+// Blocks of many classes that are never used or freed. They only take room.
+template <class Calls>
+void add_ballast(size_t bytes) {
+  constexpr Sizes kBallast{16, 4 * KiB};
+  Random random(0);
+  for (size_t left = kBallast.count_in(bytes); left > 0; --left) {
+    acquire<Calls>(kBallast.pick(random.next()), 0);
+  }
 }
 
 // Under --prewarm: allocates, touches and frees a working set and half as much again. It frees in

@@ -65,7 +65,7 @@ std::vector<Load> burst_loads() {
       {"burst-48", "bulk", kSteady, "200,000 x 48 B, freed in order",
        burst({48, 48}, 200'000, kAsAllocated)},
       {"shuffled-48", "bulk", kSteady, "200,000 x 48 B, freed in random order",
-       burst({48, 48}, 200'000, kShuffled)},
+       burst({48, 48}, 200'000, kShuffled), size_t{48} * 200'000},
       {"shuffled-small", "bulk", kSteady, "200,000 x 16-512 B, freed in random order",
        burst({16, 512}, 200'000, kShuffled)},
       {"shuffled-mid", "bulk", kGrowing, "64 MiB of 1-32 KiB, freed in random order",

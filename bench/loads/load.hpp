@@ -14,6 +14,7 @@ namespace hugeslab::bench {
 struct Options {
   double seconds = 1;
   unsigned cores = 2;
+  size_t live_bytes = 0;
   bool prewarm = false;
   bool empty = false;
   bool footprint = false;
@@ -44,6 +45,7 @@ struct Load {
   Kind kind;
   std::string description;
   std::function<Result(const Options&)> run;
+  size_t live_bytes = 0;  // at its peak; only for the loads that also run in full arenas
 };
 
 std::vector<Load> throughput_loads();
@@ -51,6 +53,7 @@ std::vector<Load> burst_loads();
 std::vector<Load> structure_loads();
 std::vector<Load> entry_point_loads();
 std::vector<Load> aging_loads();
+std::vector<Load> growth_loads();
 std::vector<Load> latency_loads();
 
 }  // namespace hugeslab::bench

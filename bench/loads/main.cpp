@@ -2,41 +2,51 @@
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
-#include "host.hpp"
-#include "load.hpp"
+#include "blocks.hpp"
+#include "os/topology.hpp"
 
 namespace hugeslab::bench {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr size_t kEmbeddedDefault = 64 * MiB;
+
 Json describe(const Load& load) {
   return {{"name", load.name},
           {"section", load.section},
           {"description", load.description},
           {"threaded", load.kind == Load::Kind::kThreaded},
-          {"growing", load.kind == Load::Kind::kGrowing}};
+          {"growing", load.kind == Load::Kind::kGrowing},
+          {"live_bytes", load.live_bytes}};
 }
 
 Json measure(const Load& load, Options options) {
   const bool threaded = load.kind == Load::Kind::kThreaded;
   if (threaded && options.empty) fail("--empty needs a load with one thread");
-  if (options.empty && (load.section == "bulk" || load.section == "memory")) {
-    fail("--empty needs a load outside the sections bulk and memory");
+  const bool growth = load.section == "growth";
+  if (options.empty && (load.section == "bulk" || load.section == "memory" || growth)) {
+    fail("--empty needs a load outside the sections bulk, memory and growth");
   }
   if (options.footprint && load.section == "bulk") fail("--footprint can't measure a bulk load");
   options.cores = use_cpus(threaded ? options.cores : 1);
+  const size_t possible_cpus = os::read_topology().cpus.size();
   // Keeps the tracepoint switched on throughout: switching it takes milliseconds.
   static const Meter meter;
+  if (growth) add_ballast<FillingCalls>(kEmbeddedDefault);
+  add_ballast<PlainCalls>(less(options.live_bytes, load.live_bytes));
   const size_t resident_before = peak_resident_bytes();
 
   const Result result = load.run(options);
   Json report = {{"ns", result.timed.seconds * 1e9 / result.timed.operations},
                  {"operations", result.timed.operations},
                  {"all_operations", result.all_operations},
-                 {"faults", result.timed.faults}};
+                 {"faults", result.timed.faults},
+                 {"possible_cpus", possible_cpus}};
   if (meter.counts_syscalls()) report["syscalls"] = result.timed.syscalls;
-  if (options.footprint) report["peak_bytes"] = peak_resident_bytes() - resident_before;
+  if (options.footprint || growth) {
+    report[growth ? "resident_bytes" : "peak_bytes"] = peak_resident_bytes() - resident_before;
+  }
   for (const Latencies& latencies : result.latencies) {
     report[latencies.phase + ".count"] = latencies.count;
     for (const auto& [name, ns] : latencies.nanoseconds) report[latencies.phase + "." + name] = ns;
@@ -46,8 +56,8 @@ Json measure(const Load& load, Options options) {
 
 int run(int argc, char** argv) {
   std::vector<Load> loads = throughput_loads();
-  for (const auto list :
-       {burst_loads, structure_loads, entry_point_loads, aging_loads, latency_loads}) {
+  for (const auto list : {burst_loads, structure_loads, entry_point_loads, aging_loads,
+                          growth_loads, latency_loads}) {
     for (Load& load : list()) loads.push_back(std::move(load));
   }
   std::vector<std::string> names;
@@ -64,6 +74,9 @@ int run(int argc, char** argv) {
   app.add_option("--cores", options.cores, "CPUs for a threaded load")
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();
+  app.add_option("--live", options.live_bytes,
+                 "Add cold blocks until so much is live, such as 44MiB")
+      ->transform(CLI::AsSizeValue(false));
   app.add_flag("--prewarm", options.prewarm, "First allocate, touch and free the working set");
   app.add_flag("--empty", options.empty, "Call empty functions in place of malloc and free");
   app.add_flag("--footprint", options.footprint,

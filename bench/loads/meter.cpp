@@ -1,5 +1,6 @@
 #include "meter.hpp"
 
+#include <linux/mount.h>
 #include <linux/perf_event.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -9,8 +10,17 @@
 namespace hugeslab::bench {
 namespace {
 
+// Through a mount of our own that is attached nowhere, since many hosts leave tracefs unmounted.
+std::optional<std::string> read_tracefs(const std::string& path) {
+  const os::Fd context(syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC));
+  if (!context || syscall(SYS_fsconfig, context.get(), FSCONFIG_CMD_CREATE, 0, 0, 0) != 0)
+    return {};
+  const os::Fd mount(syscall(SYS_fsmount, context.get(), FSMOUNT_CLOEXEC, 0));
+  return os::read_file("/proc/self/fd/" + std::to_string(mount.get()) + "/" + path, 32);
+}
+
 os::Fd open_syscall_tracepoint() {
-  static const auto id = os::read_file("/sys/kernel/tracing/events/raw_syscalls/sys_enter/id", 32);
+  static const auto id = read_tracefs("events/raw_syscalls/sys_enter/id");
   if (!id) return {};
   perf_event_attr event{};
   event.type = PERF_TYPE_TRACEPOINT;

@@ -17,6 +17,7 @@ from driver.allocators import VARIANTS, Allocator, debian_library, variants_of  
 from driver.loads import Load  # noqa: E402
 from driver.product import Build  # noqa: E402
 from driver.results import Results  # noqa: E402
+from driver.shapes import CPUS, Shape, shapes  # noqa: E402
 
 BRIEFLY = ["--repeats", "1", "--finals", "1", "--seconds", "0.002", "--no-plots"]
 
@@ -38,11 +39,13 @@ def test_every_load_completes_on_hugeslab(build, compare):
         "throughput": targets.STEADY_LOADS + targets.OTHER_LOADS,
         "bulk": targets.BULK_LOADS,
         "memory": targets.AGED_LOADS,
+        "growth": targets.GROWTH_LOADS,
     }
     for section, names in judged.items():
         assert [load["name"] for load in loads if load["section"] == section] == names
+    assert [load["name"] for load in loads if load["live_bytes"]] == targets.ARENA_LOADS
     for load in loads:
-        if load["section"] in ("throughput", "bulk", "scaling"):
+        if load["section"] in ("throughput", "bulk", "scaling", "growth"):
             command = [build.root / "bench/loads", load["name"], "--seconds", "0.002"]
             result = run(*command, env=build.environment())
             assert result.returncode == 0, (load, result.stderr)
@@ -52,7 +55,8 @@ def test_every_load_completes_on_hugeslab(build, compare):
 def test_each_section_measures_what_it_says(compare, workdir, pool):
     loads = "small-8k,sized-delete,tail,redis-churn,python-json,g++,threads-few,aged-random"
     only = ["--loads", loads, "--only", "hugeslab,jemalloc", "--variants", "shipped"]
-    result = run(*compare, *entries.PLANS, *only)
+    sections = ["throughput", "bulk", "tail", "programs", "scaling", "memory"]
+    result = run(*compare, *sections, *only)
     assert result.returncode == 0, result.stderr
     assert result.stdout == (workdir / "results.md").read_text()
     document = json.loads((workdir / "results.json").read_text())
@@ -80,8 +84,7 @@ def test_each_section_measures_what_it_says(compare, workdir, pool):
     assert ours["all.p50"] <= ours["all.p99.9"] <= ours["all.p99.99"] <= ours["all.max"]
     assert ours["hugetlb_bytes"] == 1024 * MIB and ours["refills"] > 0
     assert ours["faults"] < 20 < theirs["faults"]
-    if "syscalls" in ours:
-        assert ours["syscalls"] == 0 < theirs["syscalls"]
+    assert ours["syscalls"] == 0 < theirs["syscalls"]
 
     plots.draw(results, workdir)
     assert {path.name for path in workdir.glob("*.png")} == {
@@ -89,6 +92,35 @@ def test_each_section_measures_what_it_says(compare, workdir, pool):
         "bulk.png",
         "tail.png",
     }
+
+
+def test_hugeslab_runs_in_the_shapes_that_the_tables_name(compare, workdir, pool):
+    only = ["--loads", "mid-2k,busy-small,grow-mid", "--only", "hugeslab,jemalloc"]
+    result = run(*compare, "arenas", "busy", "growth", "--quick", *only)
+    assert result.returncode == 0, result.stderr
+    results = Results(json.loads((workdir / "results.json").read_text())["sections"])
+    arenas, busy, growth = map(results.section, ("arenas", "busy", "growth"))
+
+    # Its 33 MiB are more than a quarter of the embedded default.
+    fitting = [each for each in shapes(CPUS) if (each.arena, each.fill) != ("default", 0.25)]
+    assert set(arenas.labels()) == {*map(targets.ours_in, fitting), "jemalloc pre-warmed"}
+    for shape in fitting:
+        (sample,) = arenas.finals("mid-2k", targets.ours_in(shape))
+        assert sample["possible_cpus"] == shape.cpus
+        assert sample["arena_bytes"] == {"default": 64, "1 GiB": 1024}[shape.arena] * MIB
+        # The classes round each size up.
+        assert 1 <= sample["live_bytes"] / sample["arena_bytes"] / shape.fill < 1.12
+
+    few, many = (
+        busy.median("busy-small", targets.ours_in(Shape("1 GiB", 0.25, cpus)), "cached_bytes")
+        for cpus in (2, 64)
+    )
+    assert 0 < 4 * few < many
+
+    (ours,) = growth.finals("grow-mid", "hugeslab default")
+    assert ours["arena_bytes"] == 64 * MIB and ours["grown_bytes"] >= 256 * MIB
+    for label in growth.labels():
+        assert 250 * MIB < growth.median("grow-mid", label, "resident_bytes") < 400 * MIB
 
 
 def test_a_peer_that_does_not_serve_malloc_is_refused(build, compare, pool):
@@ -172,18 +204,35 @@ def test_targets_are_judged_against_the_best_peer():
     results.add("throughput", "large", "mimalloc pre-warmed", {"ns": 5})
     results.add("bulk", "tree", "mimalloc tuned", {"ns": 9})
 
-    bulk, steady, baseline, worst_bulk, worst_steady, worst_other, *others = targets.judge(results)
-    assert (bulk.measured, bulk.outcome) == (pytest.approx((1.3**14 * 0.9) ** (1 / 15)), "met")
-    assert (steady.measured, steady.outcome) == (pytest.approx(1.3), "MISSED")
+    judged = [each for each in targets.judge(results) if each.outcome != "not run"]
+    bulk, worst_bulk, steady, worst_steady, baseline, worst_other = judged
+    assert (bulk.measured, bulk.outcome) == (pytest.approx((1.3**14 * 0.9) ** (1 / 15)), "aim met")
+    assert (steady.measured, steady.outcome) == (pytest.approx(1.3), "met")
     assert (baseline.measured, baseline.outcome) == (pytest.approx(4), "aim met")
     assert (worst_bulk.measured, worst_bulk.outcome) == (0.9, "met") and "tree" in worst_bulk.what
     assert (worst_steady.measured, worst_steady.outcome) == (1.3, "aim met")
     assert (worst_other.measured, worst_other.outcome) == (0.5, "MISSED")
-    assert {verdict.outcome for verdict in others} == {"not run"}
 
     for section, load in [("throughput", "fresh"), ("throughput", "large"), ("bulk", "map")]:
         del results.sections[section][load]["hugeslab"]
     assert {verdict.outcome for verdict in targets.judge(results)} == {"not run"}
+
+
+def test_the_worst_shape_is_judged():
+    results = Results()
+    for load in targets.ARENA_LOADS:
+        results.add("arenas", load, "glibc tuned", {"ns": 10, "final": True})
+        for shape in shapes(CPUS):
+            slow = (load, shape) == ("larson", Shape("default", 0.25, 256))
+            ns = 12 if slow else 20 if shape.fill == 0.7 else 10
+            results.add("arenas", load, targets.ours_in(shape), {"ns": ns, "final": True})
+    cpus, mean, worst, *_ = targets.judge(results)
+    assert (cpus.measured, cpus.outcome) == (pytest.approx(10 / 12), "MISSED")
+    assert "larson, default 25% 256 CPUs" in cpus.what
+    assert [(v.measured, v.outcome) for v in (mean, worst)] == [(pytest.approx(0.5), "MISSED")] * 2
+
+    del results.sections["arenas"]["larson"]["hugeslab default 25% 256 CPUs"]
+    assert targets.judge(results)[0].outcome == "not run"
 
 
 def test_the_heats_narrow_the_field():
