@@ -9,8 +9,10 @@ add_project_arguments(
   '-DHUGESLAB_VERSION="@0@"'.format(meson.project_version()),
   '-fvisibility=hidden', '-fvisibility-inlines-hidden',
   language: 'cpp')
-# src/api/seal.sh needs machine code, and symbols that it can make local.
-add_project_arguments('-fno-lto', cpp.get_supported_arguments('-fno-gnu-unique'), language: 'cpp')
+# src/api/seal.sh needs symbols that it can make local, and machine code. Distributions put -flto in
+# CXXFLAGS, which follows the project's arguments but not those of a dependency.
+add_project_arguments(cpp.get_supported_arguments('-fno-gnu-unique'), language: 'cpp')
+no_lto_dep = declare_dependency(compile_args: '-fno-lto')
 
 src_inc = include_directories('src')
 public_inc = include_directories('include')

@@ -1,6 +1,6 @@
 # How other programs get the library: its headers, pkg-config, and Meson's dependency('hugeslab').
 anchor_lib = static_library('anchor', '../src/api/anchor.cpp',
-  include_directories: public_inc, pic: true, override_options: 'b_lto=false')
+  include_directories: public_inc, dependencies: no_lto_dep, pic: true)
 
 hugeslab_shared_dep = declare_dependency(include_directories: public_inc,
   link_whole: anchor_lib, link_with: hugeslab_so)

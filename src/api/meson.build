@@ -8,14 +8,14 @@ release_src = api_src + files('blocks.cpp')
 # The standard library's assertions would make operator new need libstdc++.so.
 api_args = ['-fno-builtin-malloc', '-fno-builtin-calloc', '-fno-builtin-free', '-fno-plt',
   '-fsized-deallocation', '-U_GLIBCXX_ASSERTIONS'] + cpp.get_supported_arguments('-fcf-protection=none')
-api_inc = [src_inc, public_inc]
+api_dep = declare_dependency(include_directories: [src_inc, public_inc], dependencies: no_lto_dep)
 # What every program gets, and is the same in both libraries.
 entry_lib = static_library('entry', 'page_calls.cpp', 'startup.cpp',
-  cpp_args: '-fno-plt', include_directories: api_inc, pic: true)
+  cpp_args: '-fno-plt', dependencies: api_dep, pic: true)
 core_libs = [entry_lib, fork_lib, process_lib, report_lib, profile_lib, heap_lib, lease_lib, config_lib, os_lib]
 
 api_lib = static_library('api', release_src, 'new.cpp', 'new_failure.cpp',
-  cpp_args: api_args, include_directories: api_inc, pic: true)
+  cpp_args: api_args, dependencies: api_dep, pic: true)
 
 seal = [find_program('seal.sh'), '@OUTPUT@', find_program('readelf'), find_program('objcopy'),
   cpp.cmd_array(), '-Wl,--whole-archive', '@INPUT@', '-Wl,--no-whole-archive']
@@ -33,9 +33,9 @@ hugeslab_a = static_library('hugeslab', members, link_language: 'cpp',
 # The shared libraries load no C++ runtime: see cxx_runtime.hpp.
 private_runtime_lib = static_library('private_runtime',
   'find_object.cpp', 'loaded_object.cpp', 'private_runtime.cpp',
-  include_directories: api_inc, pic: true, override_options: 'optimization=s')
+  dependencies: api_dep, pic: true, override_options: 'optimization=s')
 program_runtime_lib = static_library('program_runtime', 'program_runtime.cpp',
-  include_directories: api_inc, pic: true, override_options: ['cpp_eh=none', 'optimization=s'])
+  dependencies: api_dep, pic: true, override_options: ['cpp_eh=none', 'optimization=s'])
 seal_with_runtime = {
   'command': [seal, '-l:libstdc++.a', '-l:libgcc_eh.a', '-T', files('private_runtime.ld'),
     '-Wl,--wrap=_dl_find_object'],
@@ -45,7 +45,9 @@ seal_with_runtime = {
 shared_core = [core_libs, interpose_lib, private_runtime_lib]
 shared = {
   # now: no lazy binding inside malloc. nodelete: blocks and rseq descriptors outlive a dlclose.
+  # no-symbolic: a program's own malloc or new must win in here too, whatever LDFLAGS says.
   'link_args': ['-Wl,-z,now', '-Wl,-z,nodelete', '-Wl,--gc-sections', '-Wl,--as-needed',
+    cpp.get_supported_link_arguments('-Wl,-Bno-symbolic'),
     '-Wl,--wrap=__gxx_personality_v0,--wrap=__cxa_begin_catch,--wrap=__cxa_end_catch',
     '-Wl,--wrap=_ZSt9terminatev', '-l:libgcc.a',
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
@@ -61,10 +63,10 @@ hugeslab_so = shared_library('hugeslab',
 
 checked_args = [api_args, '-DHUGESLAB_CHECKED']
 checked_lib = static_library('checked', api_src, 'checked/header.cpp', 'checked/quarantine.cpp',
-  cpp_args: checked_args, include_directories: api_inc, pic: true, build_by_default: false)
+  cpp_args: checked_args, dependencies: api_dep, pic: true, build_by_default: false)
 # checked/blocks.cpp asks whose operator new the program has, so it must see the public one.
 hugeslab_checked_so = shared_library('hugeslab-checked',
   custom_target(output: 'sealed-checked.o', input: [checked_lib, shared_core],
     kwargs: seal_with_runtime),
-  'new.cpp', 'checked/blocks.cpp', cpp_args: checked_args, include_directories: api_inc,
+  'new.cpp', 'checked/blocks.cpp', cpp_args: checked_args, dependencies: api_dep,
   build_by_default: not meson.is_subproject(), install: not meson.is_subproject(), kwargs: shared)

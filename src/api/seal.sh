@@ -37,5 +37,12 @@ globals "$output.joined" | awk -v operator="$operator" '
 # A weak reference would still need the version that the symbol has here. An empty one needs none.
 for name in ${UNVERSIONED:-}; do echo "$name $name@"; done >>"$output.renamed"
 
+# From glibc 2.38, strtoul, sscanf and their kin are compiled as calls to their C23 forms, also in
+# libstdc++.a. Those only add the prefix 0b, which nothing here reads.
+LC_ALL=C "$readelf" --syms --wide "$output.joined" | awk '
+  $NF ~ /^__isoc23_/ {
+    print $NF, ($NF ~ /scanf$/ ? "__isoc99_" : "") substr($NF, 10)
+  }' >>"$output.renamed"
+
 "$objcopy" --keep-global-symbols="$output.kept" --redefine-syms="$output.renamed" \
   "$output.joined" "$output"

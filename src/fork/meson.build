@@ -6,4 +6,4 @@ fork_lib = static_library('fork',
 
 # For the shared libraries only.
 interpose_lib = static_library('interpose', 'interpose.cpp', include_directories: src_inc,
-  pic: true)
+  dependencies: no_lto_dep, pic: true)

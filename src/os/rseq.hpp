@@ -30,6 +30,12 @@ namespace hugeslab::os {
 // Where glibc's area lies from the thread pointer, or zero if it has registered none.
 ptrdiff_t rseq_area();
 
+// Whether the running kernel lets an interrupted section carry on, where it must abort it. Two
+// threads could then take the same block.
+bool breaks_sections();
+// The same of a kernel for arm64, by the release that uname(2) gives.
+bool breaks_sections_on_arm64(const char* release);
+
 // Whether sections and the fence both work here. Registers the process for the fence.
 bool enable_rseq();
 

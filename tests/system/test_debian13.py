@@ -1,5 +1,6 @@
 """The library, the daemon and the command build with Clang in Debian 13, and run there."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,7 @@ SCRIPT = """
 
     echo "debian $(cat /etc/debian_version)"
     readelf --string-dump=.comment /tmp/build/src/api/libhugeslab.so.0
+    readelf --version-info /tmp/build/src/api/libhugeslab.so.0
 
     clang examples/minimal.c -o /tmp/shared $flags
     clang examples/minimal.c -o /tmp/static $flags -static -lstdc++ -lm
@@ -42,5 +44,6 @@ def test_clang_in_debian_13(root):
         pytest.skip("needs mmdebstrap")
     output = run([Path(__file__).with_name("debian13"), "bash", "-euc", SCRIPT])
     assert "debian 13." in output and "clang version" in output
+    assert max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", output))) <= 34
     assert output.count("packets: 65536 bytes live") == 2
     assert "hugeslab.toml is valid" in output and "arena heap: backing thp" in output
