@@ -3,7 +3,7 @@
 #pragma once
 
 #define TOML_ENABLE_FORMATTERS 0
-#define TOML_MAX_NESTED_VALUES 4
+#define TOML_MAX_NESTED_VALUES 5  // four arrays or tables, and the value in them
 
 #if __has_include(<toml++/impl/preprocessor.hpp>)
 #include <toml++/impl/preprocessor.hpp>
