@@ -13,6 +13,7 @@
 #include "process/arenas.hpp"
 #include "process/bootstrap.hpp"
 #include "process/choice.hpp"
+#include "process/environment.hpp"
 
 namespace hugeslab::api {
 namespace {
@@ -29,6 +30,7 @@ std::atomic<bool> started;
 
 // Before the program's own constructors, also when linked statically.
 [[gnu::constructor(101)]] void on_load() {
+  process::settle_environment();
   if (started) return;
   // Through the dynamic linker, and through any wrapper that passes the call on.
   void* (*volatile const process_malloc)(size_t) = std::malloc;

@@ -3,10 +3,10 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "config/values.hpp"
 #include "os/error.hpp"
+#include "process/environment.hpp"
 #include "process/holder.hpp"
 
 // A program may define these, for when it can't trust or doesn't control its environment.
@@ -21,9 +21,9 @@ namespace {
 constexpr size_t kEmbeddedBytes = 64 * MiB;
 constexpr size_t kChildBytes = 16 * MiB;
 
-std::string setting(const char* variable, const char* symbol = nullptr) {
-  const char* const value = secure_getenv(variable);
-  return value != nullptr && *value != '\0' ? value : symbol != nullptr ? symbol : "";
+std::string setting(const char* name, const char* symbol = nullptr) {
+  const std::string_view value = variable(name);
+  return std::string(value.empty() && symbol != nullptr ? symbol : value);
 }
 
 Choice embedded(size_t bytes) {

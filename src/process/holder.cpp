@@ -2,9 +2,6 @@
 
 #include <sys/auxv.h>
 
-#include <cstring>
-#include <vector>
-
 #include "os/file.hpp"
 
 namespace hugeslab::process {
@@ -43,32 +40,12 @@ void set_limit(rlim_t mark) {
   setrlimit(kHolderLimit, &limit);
 }
 
-// Not setenv(): shells define their own, which must not be called before their main().
-//
-// A process title goes over the arguments and over those variables that follow them in memory
-// without a break. So ours comes last, and an outdated one keeps its place under another name.
-void set_variable(const std::string& value) {
-  const std::string prefix = std::string(kHolderVariable) + '=';
-  std::vector<char*> variables;
-  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
-    if (*variable == prefix + value) return;
-    if (std::string_view(*variable).starts_with(prefix)) {
-      std::string_view("HUGESLAB_FORMER=").copy(*variable, prefix.size());
-    }
-    variables.push_back(*variable);
-  }
-  variables.push_back(strdup((prefix + value).c_str()));
-  variables.push_back(nullptr);
-  environ = (new std::vector(std::move(variables)))->data();
-}
-
 }  // namespace
 
 bool is_child_of_holder(const std::string& chosen, bool chose_nothing) {
   const std::string who = identity();
-  const char* const variable = secure_getenv(kHolderVariable);
-  if (variable != nullptr && std::string_view(variable).ends_with(chosen)) {
-    return variable != who + chosen;
+  if (const std::string_view mark = variable(kHolderVariable); mark.ends_with(chosen)) {
+    return mark != who + chosen;
   }
   // A program that distrusts its caller's variables distrusts its limits too.
   rlimit limit = {};
@@ -81,12 +58,12 @@ bool is_child_of_holder(const std::string& chosen, bool chose_nothing) {
 
 // PAM resets limits, as in su and runuser. No process has this identity.
 void mark_as_child(const std::string& chosen) {
-  if (secure_getenv(kHolderVariable) == nullptr) set_variable("0@0" + chosen);
+  if (variable(kHolderVariable).empty()) export_variable(kHolderVariable, "0@0" + chosen);
 }
 
 void mark_as_holder(const std::string& chosen) {
   const std::string who = identity();
-  set_variable(who + chosen);
+  export_variable(kHolderVariable, who + chosen);
   set_limit(limit_for(who, chosen));
 }
 

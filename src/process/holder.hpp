@@ -11,9 +11,9 @@
 #include <cstdlib>
 #include <string>
 
-namespace hugeslab::process {
+#include "process/environment.hpp"
 
-inline constexpr char kHolderVariable[] = "HUGESLAB_HOLDER";
+namespace hugeslab::process {
 
 // The mark is the soft limit. It has these top bits, and is too high to limit anything.
 inline constexpr auto kHolderLimit = RLIMIT_LOCKS;

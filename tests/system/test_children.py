@@ -45,6 +45,16 @@ def test_a_child_needs_no_variable(build, arena, role):
     assert role([starter, "exec"], env) == ("holder", "reserved")
 
 
+def test_allocations_before_libc_has_started_lose_neither_arena_nor_marks(build, arena, role):
+    env, preinit = arena(size="16MiB"), build.program("preinit")
+    script = f"LD_PRELOAD= {build.cli} status $PPID --json"
+    figures = json.loads(output([preinit, "/bin/sh", "-c", script], env))
+    assert (figures["arena"], figures["backing"]) == ("test", "reserved")
+    without_limit = ["/usr/bin/prlimit", "--locks=100"]
+    assert role([*without_limit, preinit], env) == ("child", "thp")
+    assert role([build.program("starter"), "wait", preinit], env) == ("child", "thp")
+
+
 def test_a_child_needs_no_environment(build, arena, role):
     env, starter = arena(size="8MiB"), build.program("starter")
     cleared = ["/usr/bin/env", "-i", f"LD_PRELOAD={env['LD_PRELOAD']}"]
