@@ -12,7 +12,7 @@ hugeslabd - keep arenas of huge pages filled, and lease them to servers
 
 An arena is the memory that a server is to have, as *hugeslab.toml*(5) describes
 it. For each one with *backing = "reserved"*, *hugeslabd* keeps some instances
-ready: files of zeroed 2 MiB pages on the NUMA nodes of the arena's cores. It
+ready: files of zeroed huge pages on the NUMA nodes of the arena's cores. It
 uses free pages of the kernel's huge page pool first, and enlarges the pool for
 the rest.
 

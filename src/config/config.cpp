@@ -24,7 +24,7 @@ constexpr std::array kDaemonKeys = {"socket"};
 constexpr std::array kArenaKeys = {"cores",        "per_core", "size",          "backing",
                                    "instances",    "users",    "groups",        "if_unavailable",
                                    "when_full",    "children", "threaded_fork", "grant_userfaultfd",
-                                   "page_aligned", "profile",  "lock_process"};
+                                   "page_aligned", "profile",  "lock_process",  "page_size"};
 constexpr char kNameCharacters[] =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
 
@@ -142,6 +142,16 @@ size_t read_size(const Entry& entry) {
   return parse_value(entry, text, parse_size);
 }
 
+size_t read_page_size(const Entry& entry) {
+  constexpr char kWhat[] = R"("2MiB" or "1GiB")";
+  const std::string text = text_of(*entry.value, entry, kWhat);
+  const size_t bytes = parse_value(entry, text, parse_size);
+  if (std::ranges::count(kPoolPageSizes, bytes) == 0) {
+    entry.must_be(fmt::format("{}, not {:?}", kWhat, text));
+  }
+  return bytes;
+}
+
 size_t read_profile(const Entry& entry) {
   if (entry.value->value_exact<bool>() == false) return 0;
   const std::string text = text_of(*entry.value, entry, R"(a size such as "512KiB", or "off")");
@@ -206,6 +216,8 @@ void read_arena_key(const Entry& entry, Arena& arena) {
     arena.size = read_size(entry);
   } else if (entry.key == "backing") {
     read_choice(entry, arena.backing);
+  } else if (entry.key == "page_size") {
+    arena.page_size = read_page_size(entry);
   } else if (entry.key == "instances") {
     arena.instances = read_instances(entry);
   } else if (entry.key == "users") {
@@ -252,6 +264,12 @@ Arena read_arena(const Entry& table, const std::string& path) {
       fail(entry.where,
            fmt::format(R"(arena {:?} has backing = "hugetlb", so no daemon can honour )"
                        R"(grant_userfaultfd. Remove one of the two.)",
+                       arena.name));
+    }
+    if (arena.page_size != kHugePage && arena.backing == Backing::kThp) {
+      fail(entry.where,
+           fmt::format(R"(arena {:?} has backing = "thp", and transparent huge pages are never of )"
+                       R"(1 GiB. Remove page_size, or use "reserved" or "hugetlb".)",
                        arena.name));
     }
   }
@@ -308,6 +326,7 @@ std::string_view syntax_fix(std::string_view problem, std::string_view line) {
     return text.find(part) != std::string_view::npos;
   };
   if (has(problem, "utf-8")) return "Save the file as UTF-8.";
+  if (has(problem, "nested")) return "Nest arrays and inline tables at most 4 deep.";
   if (has(problem, "redefine")) return "Keep one of the two.";
   line = line.substr(0, line.find('#'));
   if (line.starts_with("```")) return "Remove this line, which is Markdown's and not TOML.";

@@ -47,6 +47,7 @@ struct Arena {
   size_t per_core = 0;          // exactly one of these two is set
   size_t size = 0;
   Backing backing = Backing::kReserved;
+  size_t page_size = kHugePage;  // one of kPoolPageSizes
   unsigned instances = 1;
   std::vector<std::string> users;  // names, or ids in decimal
   std::vector<std::string> groups;

@@ -21,6 +21,15 @@ std::vector<unsigned> cpus_that_are(bool os::Topology::Cpu::* state, const os::T
 
 }  // namespace
 
+size_t Plan::bytes() const { return total_pages(*this) * page_size; }
+
+bool Plan::covers(const Plan& other) const {
+  return page_size == other.page_size && std::ranges::all_of(other, [&](const NodePages& wanted) {
+           const auto part = std::ranges::find(*this, wanted.node, &NodePages::node);
+           return part != end() && part->pages >= wanted.pages;
+         });
+}
+
 std::vector<unsigned> cores_of(const Arena& arena, const os::Topology& topology) {
   if (arena.cores.empty()) return cpus_that_are(&os::Topology::Cpu::online, topology);
 
@@ -41,12 +50,17 @@ Plan plan(const Arena& arena, const os::Topology& topology) {
   for (const unsigned core : cores) ++cores_on_node[topology.cpus[core].node];
 
   Plan result;
+  result.page_size = arena.page_size;
   for (const auto& [node, count] : cores_on_node) {
-    const size_t bytes =
-        arena.per_core != 0 ? arena.per_core * count : ceil_div(arena.size * count, cores.size());
-    result.push_back({.node = node, .pages = ceil_div(bytes, kHugePage)});
+    const size_t bytes = share_of(arena, count, cores.size());
+    result.push_back({.node = node, .pages = ceil_div(bytes, arena.page_size)});
   }
   return result;
+}
+
+size_t share_of(const Arena& arena, size_t cores_on_node, size_t cores) {
+  return arena.per_core != 0 ? arena.per_core * cores_on_node
+                             : ceil_div(arena.size * cores_on_node, cores);
 }
 
 size_t total_pages(const Plan& plan) {
@@ -59,7 +73,7 @@ size_t reserved_bytes(const Config& file, const os::Topology& topology) {
   size_t pages = 0;
   for (const Arena& arena : file.arenas) {
     if (arena.backing != Backing::kReserved) continue;
-    pages += total_pages(plan(arena, topology)) * arena.instances;
+    pages += plan(arena, topology).bytes() / kHugePage * arena.instances;
   }
   return std::min(pages, SIZE_MAX / kHugePage) * kHugePage;
 }

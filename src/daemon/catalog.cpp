@@ -34,6 +34,12 @@ Catalog Catalog::load(const std::string& path) {
   for (const config::Arena& arena : file.arenas) {
     config::Plan plan = config::plan(arena, topology);  // a mistake in any arena is reported
     if (arena.backing != config::Backing::kReserved) continue;
+    if (const auto obstacle = os::pool_obstacle(arena.page_size)) {
+      throw Error(
+          fmt::format("{}: arena \"{}\" needs pages of {}, and {}. {}", arena.where, arena.name,
+                      config::format_size(arena.page_size), obstacle->cause, obstacle->fix),
+          ENOTSUP);
+    }
     catalog.offers.push_back({arena, std::move(plan), Access(arena)});
     if (arena.grant_userfaultfd) catalog.offers.back().open_userfaultfd();  // or refuse the file
   }

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 
@@ -19,6 +21,7 @@ using namespace std::chrono_literals;
 constexpr char kRecord[] = "instances";
 constexpr ptrdiff_t kParallelRefills = 4;  // per arena, so that no arena waits for another
 constexpr auto kPauseAfterFailure = 5s;
+constexpr auto kExecTime = 2s;  // from the end of one program to the next one's request
 constexpr auto kWorthReporting = 200ms;
 constexpr size_t kHoldersNamed = 8;
 
@@ -27,9 +30,30 @@ std::string path_of(const os::Fd& file) { return fmt::format("/proc/self/fd/{}",
 std::string describe(const config::Plan& plan) {
   std::vector<std::string> parts;
   for (const auto& [node, pages] : plan) {
-    parts.push_back(fmt::format("{} on node {}", config::format_size(pages * kHugePage), node));
+    parts.push_back(
+        fmt::format("{} on node {}", config::format_size(pages * plan.page_size), node));
   }
+  if (plan.page_size == GiB) parts.emplace_back("in pages of 1 GiB");
   return fmt::to_string(fmt::join(parts, ", "));
+}
+
+// A description of its own, so that its lock goes when the client's last mapping does.
+os::Fd open_for_client(const os::Fd& file, const std::string& arena) {
+  os::Fd copy(open(path_of(file).c_str(), O_RDWR | O_CLOEXEC));
+  if (!copy || flock(copy.get(), LOCK_SH | LOCK_NB) != 0) {
+    throw_errno(fmt::format("hugeslabd can't reopen arena \"{}\" through /proc", arena));
+  }
+  return copy;
+}
+
+// The client's mapping holds a shared lock for as long as it exists.
+bool is_unmapped(const os::Fd& file) {
+  return flock(file.get(), LOCK_EX | LOCK_NB) == 0 && flock(file.get(), LOCK_UN) == 0;
+}
+
+bool is_running(const os::Fd& pidfd) {
+  pollfd exited = {.fd = pidfd.get(), .events = POLLIN, .revents = 0};
+  return poll(&exited, 1, 0) == 0;
 }
 
 std::string holder(const lease::InstanceStatus& facts) {
@@ -38,12 +62,12 @@ std::string holder(const lease::InstanceStatus& facts) {
 
 }  // namespace
 
-Inventory::Inventory(Loop& loop, Supervisor& supervisor, const Records& records, Pool& pool,
+Inventory::Inventory(Loop& loop, Supervisor& supervisor, const Records& records, Pools& pools,
                      Loop::Callback on_change)
     : loop_(loop),
       supervisor_(supervisor),
       records_(records),
-      pool_(pool),
+      pools_(pools),
       on_change_(std::move(on_change)),
       wakeup_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       on_wakeup_(loop.on_readable(wakeup_.get(),
@@ -117,7 +141,7 @@ void Inventory::update(const Catalog& catalog) {
   slots_.remove_if(
       [](const Slot& slot) { return slot.surplus && slot.state == State::kSpent && !slot.file; });
   start_refills(catalog);
-  trim_pool();
+  for (Pool& pool : pools_) trim_pool(pool);
 }
 
 // Routine refills go last. Short clients make them without end, and a start or a reload waits for
@@ -137,17 +161,24 @@ void Inventory::start_refills(const Catalog& catalog) {
 
 bool Inventory::reclaim(const Offer& offer) {
   const bool found = std::ranges::any_of(slots_, [&](Slot& slot) {
-    return slot.arena == offer.arena.name && slot.state == State::kLeased && probe(slot);
+    if (slot.arena != offer.arena.name || slot.state != State::kLeased) return false;
+    if (is_unmapped(slot.file)) slot.lessee.reset();  // a client that is here comes first
+    return probe(slot);
   });
   if (found) probe_soon_->ring_within(0s);
   return found;
 }
 
-// True if the lease has ended. The client's mapping holds a shared lock for as long as it exists.
+// True if the lease has ended.
 bool Inventory::probe(Slot& slot) {
-  if (flock(slot.file.get(), LOCK_EX | LOCK_NB) != 0) return false;
+  if (!is_unmapped(slot.file)) return false;
+  if (slot.lessee && is_running(slot.lessee->pidfd)) {
+    slot.lessee->unmapped = slot.lessee->unmapped.value_or(Clock::now());
+    if (Clock::now() < *slot.lessee->unmapped + kExecTime) return false;
+  }
   log(LOG_INFO, "arena \"{}\": the lease of {} has ended", slot.arena, holder(slot.facts));
   slot.closes.reset();
+  slot.lessee.reset();
   slot.routine = true;
   slot.state = State::kSpent;
   return true;
@@ -186,9 +217,10 @@ void Inventory::start_refill(Slot& slot, const Offer* offer) {
   if (slot.file) supervisor_.forget(slot.file);
   try {
     if (slot.file) save();  // no record may call a file ready while it is being emptied
-    slot.refill = std::make_unique<Refill>(
-        pool_, std::move(slot.file), offer != nullptr ? offer->arena : config::Arena(),
-        slot.facts.plan, [this] { eventfd_write(wakeup_.get(), 1); });
+    slot.refill =
+        std::make_unique<Refill>(pools_.of(slot.facts.plan.page_size), std::move(slot.file),
+                                 offer != nullptr ? offer->arena : config::Arena(), slot.facts.plan,
+                                 [this] { eventfd_write(wakeup_.get(), 1); });
     slot.state = State::kFilling;
   } catch (const std::exception& error) {
     fail(slot, Error(fmt::format("arena \"{}\" can't be filled: {}", slot.arena, error.what())));
@@ -202,43 +234,86 @@ void Inventory::fail(Slot& slot, const Error& error) {
   if (!failure_) failure_ = error;
 }
 
-void Inventory::trim_pool() {
+void Inventory::trim_pool(Pool& pool) {
   if (trimming_.valid() && trimming_.wait_for(0s) != std::future_status::ready) return;
   if (is_stocking()) return;
   PagesByNode held;
   PagesByNode filling;
   for (const Slot& slot : slots_) {
+    if (slot.facts.plan.page_size != pool.page_size()) continue;
     for (const auto& [node, pages] : slot.facts.plan) {
       if (slot.file || slot.is_busy()) held[node] += pages;
       if (slot.refill) filling[node] += pages;
     }
   }
-  const PagesByNode unneeded = pool_.unneeded(held, filling);
+  const PagesByNode unneeded = pool.unneeded(held, filling);
   if (unneeded.empty()) return;
   // If this fails, the next update tries again, and the daemon's exit reports what is left.
-  trimming_ = std::async([this, unneeded] { pool_.give_back(unneeded); });
+  trimming_ = std::async([&pool, unneeded] { pool.give_back(unneeded); });
 }
 
-std::optional<lease::Instance> Inventory::lease(const Offer& offer, const Peer& peer) {
+std::optional<lease::Instance> Inventory::lease(const Offer& offer, const Peer& peer,
+                                                const lease::Wish& wish) {
   const auto slot = std::ranges::find_if(slots_, [&](const Slot& each) {
     return each.arena == offer.arena.name && each.state == State::kReady;
   });
-  if (slot == slots_.end()) return std::nullopt;
+  if (slot == slots_.end() || (wish.spare && !has_spare(offer))) return std::nullopt;
 
-  // A description of its own, so that its lock goes when the client's last mapping does.
-  os::Fd file(open(path_of(slot->file).c_str(), O_RDWR | O_CLOEXEC));
-  if (!file || flock(file.get(), LOCK_SH | LOCK_NB) != 0) {
-    throw_errno(fmt::format("hugeslabd can't reopen arena \"{}\" through /proc", slot->arena));
-  }
+  os::Fd file = open_for_client(slot->file, slot->arena);
   slot->state = State::kLeased;
   slot->facts.pid = peer.pid;
   slot->facts.uid = peer.uid;
   slot->facts.user = peer.user();
   save();
   watch_lease(*slot);
+  if (!wish.layout.empty()) watch_lessee(*slot, wish.layout);
   log(LOG_NOTICE, "arena \"{}\": leased to {}: {}", slot->arena, holder(slot->facts),
       describe(slot->facts.plan));
   return lease::Instance{std::move(file), slot->facts.plan};
+}
+
+bool Inventory::has_spare(const Offer& offer) const {
+  return std::ranges::count_if(slots_, [&](const Slot& slot) {
+           return slot.arena == offer.arena.name && !slot.surplus &&
+                  (slot.state == State::kReady || slot.is_busy());
+         }) > 1;
+}
+
+// A pid is not used again while its process runs. Another user must not find this one's data.
+bool Inventory::Slot::is_kept_for(const Offer& offer, const Peer& peer,
+                                  const lease::Wish& wish) const {
+  return lessee && arena == offer.arena.name && facts.plan == offer.plan && facts.pid == peer.pid &&
+         facts.uid == peer.uid && lessee->layout == wish.layout && is_running(lessee->pidfd);
+}
+
+bool Inventory::may_resume(const Offer& offer, const Peer& peer, const lease::Wish& wish) const {
+  return std::ranges::any_of(slots_,
+                             [&](const Slot& slot) { return slot.is_kept_for(offer, peer, wish); });
+}
+
+std::optional<lease::Instance> Inventory::resume(const Offer& offer, const Peer& peer,
+                                                 const lease::Wish& wish) {
+  for (Slot& slot : slots_) {
+    if (!slot.is_kept_for(offer, peer, wish) || !is_unmapped(slot.file)) continue;
+    os::Fd file = open_for_client(slot.file, slot.arena);
+    slot.lessee->unmapped.reset();
+    log(LOG_INFO, "arena \"{}\": {} keeps its instance after an exec", slot.arena,
+        holder(slot.facts));
+    return lease::Instance{.file = std::move(file), .plan = slot.facts.plan, .resumed = true};
+  }
+  return std::nullopt;
+}
+
+// Without a lessee, as for a process of an outer pid namespace, an exec ends the lease.
+void Inventory::watch_lessee(Slot& slot, const std::string& layout) {
+  os::Fd pidfd(static_cast<int>(syscall(SYS_pidfd_open, slot.facts.pid, 0)));
+  if (!pidfd) return;
+  auto lessee = std::make_unique<Lessee>(Lessee{std::move(pidfd), layout});
+  lessee->on_exit = loop_.on_readable(lessee->pidfd.get(), [this, &slot] {
+    probe_soon_->ring_within(0s);
+    slot.lessee.reset();
+  });
+  slot.lessee = std::move(lessee);
 }
 
 // Only a hint, since every update probes anyway. The kernel reports a close just before it drops
@@ -252,7 +327,15 @@ void Inventory::watch_lease(Slot& slot) {
   }
 }
 
-std::optional<Error> Inventory::why_none(const Offer& offer, const Catalog& catalog) const {
+std::optional<Error> Inventory::why_none(const Offer& offer, const Catalog& catalog,
+                                         const lease::Wish& wish) const {
+  if (wish.spare && !has_spare(offer)) {
+    return Error(fmt::format("{}: arena \"{}\" has no spare instance: instances = {}, and one must "
+                             "stay free for a restart. Raise instances and run {}.",
+                             offer.arena.where, offer.arena.name, offer.arena.instances,
+                             lease::reload_command(catalog.path)),
+                 EBUSY);
+  }
   std::vector<std::string> holders;
   std::optional<Error> failure;
   for (const Slot& slot : slots_) {

@@ -3,8 +3,8 @@
 //   spent ──► filling ──► ready ──► leased ──► spent
 //                └──► failed ──► spent, after a pause
 //
-// A file is leased at most once. A restart keeps to that because a ready file is in systemd's
-// store and on record as ready, and the record says "leased" before the file is sent.
+// A file is leased to one process at most. A restart keeps to that because a ready file is in
+// systemd's store and on record as ready, and the record says "leased" before the file is sent.
 #pragma once
 
 #include <future>
@@ -23,7 +23,7 @@ namespace hugeslab::daemon {
 class Inventory {
  public:
   // Adopts the supervisor's files. `on_change` runs when a fill or a lease may have ended.
-  Inventory(Loop& loop, Supervisor& supervisor, const Records& records, Pool& pool,
+  Inventory(Loop& loop, Supervisor& supervisor, const Records& records, Pools& pools,
             Loop::Callback on_change);
   ~Inventory();
 
@@ -32,9 +32,15 @@ class Inventory {
   void update(const Catalog& catalog);
 
   // Nothing if no instance is ready. Throws Error.
-  std::optional<lease::Instance> lease(const Offer& offer, const Peer& peer);
+  std::optional<lease::Instance> lease(const Offer& offer, const Peer& peer,
+                                       const lease::Wish& wish);
   // Why none is ready; nothing if one is on its way.
-  std::optional<Error> why_none(const Offer& offer, const Catalog& catalog) const;
+  std::optional<Error> why_none(const Offer& offer, const Catalog& catalog,
+                                const lease::Wish& wish) const;
+  // The instance that the peer had before an exec, once nothing maps it any more. Throws Error.
+  std::optional<lease::Instance> resume(const Offer& offer, const Peer& peer,
+                                        const lease::Wish& wish);
+  bool may_resume(const Offer& offer, const Peer& peer, const lease::Wish& wish) const;
   // True if one of its leases turns out to have ended. An update follows.
   bool reclaim(const Offer& offer);
 
@@ -51,6 +57,14 @@ class Inventory {
  private:
   enum class State { kLeased, kReady, kFilling, kSpent, kFailed };  // the most worth keeping first
 
+  // The process that has a lease, for as long as it may come back for it after an exec.
+  struct Lessee {
+    os::Fd pidfd;
+    std::string layout;
+    Loop::Watch on_exit = {};
+    std::optional<Clock::time_point> unmapped = {};  // since when
+  };
+
   struct Slot {
     std::string arena;
     State state = State::kSpent;
@@ -61,19 +75,23 @@ class Inventory {
     Clock::time_point since = {};         // filling, or failed
     std::unique_ptr<Refill> refill = {};  // while filling
     Loop::Watch closes = {};              // while leased
+    std::unique_ptr<Lessee> lessee = {};
 
     bool is_busy() const { return state == State::kSpent || state == State::kFilling; }
+    bool is_kept_for(const Offer& offer, const Peer& peer, const lease::Wish& wish) const;
   };
 
   void adopt();
+  bool has_spare(const Offer& offer) const;
   void watch_lease(Slot& slot);
+  void watch_lessee(Slot& slot, const std::string& layout);
   bool probe(Slot& slot);
   void collect(Slot& slot);
   void steer(Slot& slot, const Offer* offer);
   void start_refills(const Catalog& catalog);
   void start_refill(Slot& slot, const Offer* offer);
   void fail(Slot& slot, const Error& error);
-  void trim_pool();
+  void trim_pool(Pool& pool);
   void add_instances(lease::Status& status) const;
   void save() const;
   bool try_to_save() const;
@@ -81,7 +99,7 @@ class Inventory {
   Loop& loop_;
   Supervisor& supervisor_;
   const Records& records_;
-  Pool& pool_;
+  Pools& pools_;
   Loop::Callback on_change_;
   os::Fd wakeup_;  // an eventfd, for the threads
   Loop::Watch on_wakeup_;

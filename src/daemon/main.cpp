@@ -31,14 +31,14 @@ bool serve(const std::string& path) {
 
   Catalog catalog = Catalog::load(std::filesystem::absolute(path));  // clients are told this path
   const Records records(catalog.socket);
-  Pool pool(records);
+  Pools pools(records);
   try {
-    Service(std::move(catalog), records, pool).run();
+    Service(std::move(catalog), records, pools).run();
   } catch (...) {
-    pool.settle();
+    pools.settle();
     throw;
   }
-  return pool.settle();
+  return pools.settle();
 }
 
 bool settle(const std::string& path) {
@@ -49,7 +49,7 @@ bool settle(const std::string& path) {
     log(LOG_WARNING, "{} Settling for {}.", error.what(), socket);  // it was edited since the start
   }
   const Records records(socket);
-  return Pool(records).settle();
+  return Pools(records).settle();
 }
 
 int run(int argc, char** argv) {

@@ -17,12 +17,15 @@ namespace hugeslab::daemon {
 
 using PagesByNode = std::map<unsigned, size_t>;
 
-// Thread-safe. A call may take seconds, so the event loop leaves them to other threads.
+// Of one size of page. Thread-safe. A call may take seconds, so the event loop leaves them to other
+// threads.
 class Pool {
  public:
   // Takes over the ledger of a daemon that was killed.
-  explicit Pool(const Records& records);
+  Pool(const Records& records, size_t page_size);
   Pool(const Pool&) = delete;
+
+  size_t page_size() const { return page_size_; }
 
   // Gives back every page that was added. Those still in use become the kernel's surplus pages,
   // which leave the pool when their last user is gone. False, and logged, if some remain.
@@ -47,15 +50,36 @@ class Pool {
   void give_back(const PagesByNode& pages);
 
  private:
+  size_t persistent(unsigned node) const;
+  size_t available(unsigned node) const;
   size_t unclaimed(unsigned node) const;
   bool resize(unsigned node, ptrdiff_t change);
   void save() const;
 
   const Records& records_;
+  const size_t page_size_;
   std::mutex mutex_;
   std::map<unsigned, Ledger> ledgers_;
   PagesByNode borrowed_;  // held pages that were in the pool before
   std::array<std::atomic<size_t>, kMaxNodes> claimed_ = {};
+};
+
+class Pools {
+ public:
+  explicit Pools(const Records& records) : each_{{records, kHugePage}, {records, GiB}} {}
+
+  Pool* begin() { return std::begin(each_); }
+  Pool* end() { return std::end(each_); }
+  Pool& of(size_t page_size) { return *std::ranges::find(each_, page_size, &Pool::page_size); }
+
+  bool settle() noexcept {
+    bool settled = true;
+    for (Pool& pool : each_) settled &= pool.settle();
+    return settled;
+  }
+
+ private:
+  Pool each_[std::size(kPoolPageSizes)];
 };
 
 }  // namespace hugeslab::daemon

@@ -31,8 +31,8 @@ struct Claim {
 };
 
 void verify_placement(const Window& window, size_t pages, unsigned node) {
-  void* addresses[Window::kMaxPages] = {};
-  int nodes[Window::kMaxPages];
+  void* addresses[Window::max_pages(kHugePage)] = {};
+  int nodes[std::size(addresses)];
   for (size_t i = 0; i < pages; ++i) addresses[i] = window.page(i);
   // Where the call is denied, or the kernel has no NUMA, the binding has to be trusted.
   if (numa_move_pages(0, pages, addresses, nullptr, nodes, 0) != 0) return;
@@ -84,7 +84,7 @@ os::Fd Refill::take_file() {
 }
 
 os::Fd Refill::fill(const std::stop_token& stop) {
-  os::Fd file = lease::create_file(arena_.name);
+  os::Fd file = lease::create_file(arena_);
   {
     std::vector<std::jthread> threads;
     size_t first_page = 0;
@@ -116,8 +116,8 @@ void Refill::fill_part(const os::Fd& file, size_t first_page, size_t index,
     if (auto shortfall = pool_.claim(node, pages - part.filled, stop)) return *shortfall;
     Claim claim = {pool_, node, pages - part.filled};
     while (claim.pages > 0 && !stop.stop_requested()) {
-      const size_t wanted = claim.take(Window::kMaxPages);
-      Window window(file, first_page + part.filled, wanted);
+      const size_t wanted = claim.take(Window::max_pages(plan_.page_size));
+      Window window(file, plan_.page_size, first_page + part.filled, wanted);
       const size_t got = window.populate();
       verify_placement(window, got, node);
       part.filled += got;

@@ -15,12 +15,12 @@ constexpr auto kGrace = 250ms;
 
 // Ten times what filling should take, and more for a small arena on a busy machine.
 std::chrono::seconds longest_wait(const Offer& offer) {
-  return 30s + 1s * (config::total_pages(offer.plan) * kHugePage / GiB);
+  return 30s + 1s * (offer.plan.bytes() / GiB);
 }
 
 }  // namespace
 
-Service::Service(Catalog catalog, const Records& records, Pool& pool)
+Service::Service(Catalog catalog, const Records& records, Pools& pools)
     : catalog_(std::move(catalog)),
       on_term_(loop_.on_signal(SIGTERM, [this] { loop_.stop(); })),
       on_interrupt_(loop_.on_signal(SIGINT, [this] { loop_.stop(); })),
@@ -32,13 +32,13 @@ Service::Service(Catalog catalog, const Records& records, Pool& pool)
       tick_(loop_.timer([this] { on_tick(); })),
       supervisor_(catalog_.socket),
       listener_(catalog_.socket, supervisor_.take_listener()),
-      inventory_(loop_, supervisor_, records, pool,
+      inventory_(loop_, supervisor_, records, pools,
                  [this] {
                    update();
                    server_.retry();
                  }),
       server_(loop_, listener_.get(), [this](const Request& request) { return handle(request); }) {
-  pool.keep_surplus();
+  for (Pool& pool : pools) pool.keep_surplus();
 }
 
 void Service::run() {
@@ -50,7 +50,7 @@ void Service::run() {
 
 std::optional<Answer> Service::handle(const Request& request) {
   const std::string& verb = request.message.verb;
-  if (verb == "lease") return handle_lease(request);
+  if (verb == "lease" || verb == "spare") return handle_lease(request);
   if (verb == "userfaultfd") return handle_userfaultfd(request);
   if (verb == "reload") return handle_reload(request);
   if (verb == "status") return Answer{lease::report(inventory_.status(catalog_))};
@@ -60,15 +60,22 @@ std::optional<Answer> Service::handle(const Request& request) {
 }
 
 std::optional<Answer> Service::handle_lease(const Request& request) {
-  const Offer& offer = catalog_.offer_to(request.peer, request.message["arena"]);
-  if (std::optional<lease::Instance> instance = inventory_.lease(offer, request.peer)) {
-    report_state();
-    return Answer{lease::grant(instance->plan), std::move(instance->file)};
-  }
+  const lease::Wish wish = lease::read_request(request.message);
+  const Offer& offer = catalog_.offer_to(request.peer, wish.arena);
+  if (!wish.at_least.empty() && !offer.plan.covers(wish.at_least)) throw lease::misfit(wish.arena);
 
   const auto waited = Clock::now() - request.since;
+  std::optional<lease::Instance> instance = inventory_.resume(offer, request.peer, wish);
+  // A child that the process forked just before its exec takes a moment to let go, too.
+  if (!instance && waited < kGrace && inventory_.may_resume(offer, request.peer, wish)) return {};
+  if (!instance) instance = inventory_.lease(offer, request.peer, wish);
+  if (instance) {
+    report_state();
+    return Answer{lease::grant({instance->plan, instance->resumed}), std::move(instance->file)};
+  }
+
   if (waited < kGrace) return std::nullopt;
-  const std::optional<Error> reason = inventory_.why_none(offer, catalog_);
+  const std::optional<Error> reason = inventory_.why_none(offer, catalog_, wish);
   if (reason && !inventory_.reclaim(offer)) throw Error(*reason);
   if (waited < longest_wait(offer)) return std::nullopt;
   throw Error(fmt::format("arena \"{}\" is still being filled after {} s. Raise instances to keep "

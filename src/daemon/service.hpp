@@ -13,7 +13,7 @@ namespace hugeslab::daemon {
 
 class Service {
  public:
-  Service(Catalog catalog, const Records& records, Pool& pool);
+  Service(Catalog catalog, const Records& records, Pools& pools);
 
   // Until SIGTERM or SIGINT. Throws Error if the arenas can't be filled at the start.
   void run();

@@ -50,28 +50,20 @@ Copy::~Copy() {
 void Copy::lease_instance() {
   const config::Arena& settings = arena.choice->settings;
   try {
-    lease::Instance instance = process::acquire(*arena.choice);
-    const auto alike = [](const auto& share, const heap::NodeMemory& part) {
-      return share.node == part.id && share.pages * kHugePage == part.arena.size();
-    };
-    if (!std::ranges::equal(instance.plan, arena.parts(), alike)) {
-      throw Error("arena \"" + settings.name +
-                  "\" has changed its size or nodes since this process started. Restart it.");
-    }
-    instance_ = std::move(instance);
+    instance_ = process::acquire_for_child(arena);
   } catch (const Error& error) {
-    if (settings.if_unavailable != config::IfUnavailable::kThp) throw;
-    os::log("%s The child gets transparent huge pages instead, as if_unavailable allows.",
-            error.what());
+    // A reload must not stop a server that is running.
+    const bool after_reload = error.code() == ERANGE;
+    if (!after_reload && settings.if_unavailable != config::IfUnavailable::kThp) throw;
+    os::log("%s The child gets transparent huge pages instead%s.", error.what(),
+            after_reload ? "" : ", as if_unavailable allows");
     std::snprintf(fallback_, sizeof fallback_, "%s", error.what());
   }
 }
 
 void Copy::map_instance() {
-  void* const start =
-      mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, instance_.file.get(), 0);
-  if (start == MAP_FAILED) throw_errno("can't map the child's instance (raise RLIMIT_AS)");
-  staging_ = static_cast<char*>(start);
+  staging_ = instance_.map(arena.ranges.plan(), PROT_READ | PROT_WRITE);
+  if (staging_ == nullptr) throw_errno("can't map the child's instance (raise RLIMIT_AS)");
 }
 
 void Copy::map_anonymous() {

@@ -49,15 +49,15 @@ void keep_from_children(const Arena& arena, const lease::Instance& instance) {
     }
   }
   if (settings.threaded_fork != config::ThreadedFork::kExact) return;
-  void* const view = mmap(nullptr, arena.bytes(), PROT_NONE, MAP_SHARED, instance.file.get(), 0);
-  if (view == MAP_FAILED) {
+  char* const view = instance.map(arena.ranges.plan(), PROT_NONE);
+  if (view == nullptr) {
     throw Error("no address space to map arena \"" + settings.name +
                     "\" twice, as threaded_fork = \"exact\" does. Raise RLIMIT_AS (ulimit -v, "
                     "LimitAS=), or make the arena smaller.",
                 ENOMEM);
   }
   madvise(view, arena.bytes(), MADV_DONTDUMP);
-  guard_of(arena).view = static_cast<char*>(view);
+  guard_of(arena).view = view;
 }
 
 void guard(const Arena& arena, const lease::Instance& instance) {

@@ -153,9 +153,13 @@ os::Fd take_file(Answer& answer, const std::string& what) {
 
 }  // namespace
 
-Instance acquire(const std::string& socket, const std::string& arena, milliseconds patience) {
-  Answer answer = ask(socket, {"lease", {{"arena", arena}}}, "granted", patience);
-  return {take_file(answer, "arena \"" + arena + '"'), read_grant(answer.message)};
+Instance acquire(const std::string& socket, const Wish& wish, milliseconds patience) {
+  Answer answer = ask(socket, request(wish), "granted", patience);
+  os::Fd file = take_file(answer, "arena \"" + wish.arena + '"');
+  auto [plan, resumed] = read_grant(answer.message);
+  // A daemon may not know the key.
+  if (!wish.at_least.empty() && !plan.covers(wish.at_least)) throw misfit(wish.arena);
+  return {.file = std::move(file), .plan = std::move(plan), .resumed = resumed};
 }
 
 os::Fd acquire_userfaultfd(const std::string& socket, const std::string& arena,

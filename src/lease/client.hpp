@@ -14,7 +14,7 @@ inline constexpr std::chrono::milliseconds kPatience = std::chrono::seconds(20);
 
 // Leases an instance; waits a bounded time for one that is being refilled. Throws Error with the
 // daemon's reason, or with why there is no daemon.
-Instance acquire(const std::string& socket, const std::string& arena,
+Instance acquire(const std::string& socket, const Wish& wish,
                  std::chrono::milliseconds patience = kPatience);
 
 // The daemon's descriptor of /dev/userfaultfd, for an arena with grant_userfaultfd that the caller

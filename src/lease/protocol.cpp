@@ -34,14 +34,17 @@ Number number(std::string_view text) {
 
 bool is_control(unsigned char c) { return c < ' ' || c == 0x7f; }
 
-// "0:512 1:512"
-std::string plan_text(const config::Plan& plan) {
+// "plan 0:512 1:512". It counts in 2 MiB whatever the size of the pages, so that a reader who
+// doesn't know the key after it still has the sizes right.
+void add_plan(Message& message, const config::Plan& plan) {
   std::string text;
-  for (const auto& [node, pages] : plan) {
+  for (const config::NodePages& part : plan) {
     if (!text.empty()) text += ' ';
-    text += std::to_string(node) + ':' + std::to_string(pages);
+    text += std::to_string(part.node) + ':' + std::to_string(plan.bytes(part) / kHugePage);
   }
-  return text;
+  message.fields.push_back({"plan", text});
+  if (plan.page_size == kHugePage) return;
+  message.fields.push_back({"page_size", std::to_string(plan.page_size)});
 }
 
 config::Plan read_plan(std::string_view text) {
@@ -57,8 +60,26 @@ config::Plan read_plan(std::string_view text) {
   return plan;
 }
 
+void read_field(config::Plan& plan, std::string_view key, std::string_view value) {
+  if (key == "plan") plan = read_plan(value);
+  if (key != "page_size") return;
+  const auto page_size = number<size_t>(value);
+  if (std::ranges::count(kPoolPageSizes, page_size) == 0) throw_malformed();
+  for (config::NodePages& part : plan) {
+    if (plan.bytes(part) % page_size != 0) throw_malformed();
+    part.pages = plan.bytes(part) / page_size;
+  }
+  plan.page_size = page_size;
+}
+
+config::Plan plan_in(const Message& message) {
+  config::Plan plan;
+  for (const auto& [key, value] : message.fields) read_field(plan, key, value);
+  return plan;
+}
+
 void read_field(InstanceStatus& instance, std::string_view key, std::string_view value) {
-  if (key == "plan") instance.plan = read_plan(value);
+  read_field(instance.plan, key, value);
   if (key == "filled") instance.filled_pages = number<size_t>(value);
   if (key == "inode") instance.inode = number<uint64_t>(value);
   if (key == "pid") instance.pid = number<pid_t>(value);
@@ -115,12 +136,37 @@ sockaddr_un socket_address(const std::string& path) {
   return address;
 }
 
-Message grant(const config::Plan& plan) { return {"granted", {{"plan", plan_text(plan)}}}; }
+// A verb of its own, since a daemon that skipped a key would give its last instance away.
+Message request(const Wish& wish) {
+  Message message = {wish.spare ? "spare" : "lease", {{"arena", wish.arena}}};
+  if (!wish.at_least.empty()) add_plan(message, wish.at_least);
+  if (!wish.layout.empty()) message.fields.push_back({"layout", wish.layout});
+  return message;
+}
 
-config::Plan read_grant(const Message& message) {
-  config::Plan plan = read_plan(message["plan"]);
-  if (plan.empty()) throw_malformed();
-  return plan;
+Wish read_request(const Message& message) {
+  return {std::string(message["arena"]), plan_in(message), std::string(message["layout"]),
+          message.verb == "spare"};
+}
+
+Message grant(const Grant& grant) {
+  Message message = {"granted"};
+  add_plan(message, grant.plan);
+  if (grant.resumed) message.fields.push_back({"resumed", "yes"});
+  return message;
+}
+
+Grant read_grant(const Message& message) {
+  Grant grant = {plan_in(message), message["resumed"] == "yes"};
+  if (grant.plan.empty()) throw_malformed();
+  return grant;
+}
+
+Error misfit(const std::string& arena) {
+  return Error("arena \"" + arena +
+                   "\" has shrunk, or changed its nodes or page size, since this server started. "
+                   "Restart the server.",
+               ERANGE);
 }
 
 Message refusal(const Error& error) {
@@ -139,11 +185,11 @@ Message report(const Status& status) {
   add("config", status.config_path);
   for (const ArenaStatus& arena : status.arenas) {
     add("arena", arena.name);
-    add("plan", plan_text(arena.plan));
+    add_plan(message, arena.plan);
     if (arena.grants_userfaultfd) add("userfaultfd", "granted");
     for (const InstanceStatus& instance : arena.instances) {
       add("instance", instance.state);
-      add("plan", plan_text(instance.plan));
+      add_plan(message, instance.plan);
       add("filled", std::to_string(instance.filled_pages));
       add("inode", std::to_string(instance.inode));
       if (!instance.user.empty()) {
@@ -170,10 +216,10 @@ Status read_report(const Message& message) {
       arena.instances.push_back({value});
     } else if (!arena.instances.empty()) {
       read_field(arena.instances.back(), key, value);
-    } else if (key == "plan") {
-      arena.plan = read_plan(value);
     } else if (key == "userfaultfd") {
       arena.grants_userfaultfd = value == "granted";
+    } else {
+      read_field(arena.plan, key, value);
     }
   }
   return status;

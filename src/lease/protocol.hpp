@@ -45,6 +45,30 @@ std::optional<Message> decode(std::string& input);
 // Throws Error if the path is too long for a socket.
 sockaddr_un socket_address(const std::string& path);
 
+// What a client asks a lease of.
+struct Wish {
+  std::string arena;
+  // For the child of a fork, whose heap has its shape already.
+  config::Plan at_least = {};
+  // Stands for the way that the client lays its heap out. A process that gives the same text again
+  // after an exec may get its instance back as it left it.
+  std::string layout = {};
+  // Only if another instance is left for a restart.
+  bool spare = false;
+
+  bool operator==(const Wish&) const = default;
+};
+
+Message request(const Wish& wish);
+Wish read_request(const Message& message);  // throws Error on a malformed field
+
+struct Grant {
+  config::Plan plan;
+  bool resumed = false;
+
+  bool operator==(const Grant&) const = default;
+};
+
 struct InstanceStatus {
   std::string state;        // "filling", "ready", "leased" or "failed"
   config::Plan plan = {};   // differs from its arena's if it was leased before a reload
@@ -76,8 +100,11 @@ struct Status {
 };
 
 // The daemon's answers, and how a client reads each. Reading throws Error on a malformed field.
-Message grant(const config::Plan& plan);
-config::Plan read_grant(const Message& message);
+Message grant(const Grant& grant);
+Grant read_grant(const Message& message);
+
+// The refusal of a wish whose `at_least` the arena's plan does not cover.
+Error misfit(const std::string& arena);
 
 Message refusal(const Error& error);
 Error read_refusal(const Message& message);

@@ -63,6 +63,10 @@ std::string numa_dir(unsigned node) {
   return nodes + "/node" + std::to_string(node);
 }
 
+std::string pool_folder(size_t page_bytes) {
+  return "/hugepages/hugepages-" + std::to_string(page_bytes / KiB) + "kB/";
+}
+
 KernelPool read_pool_at(const std::string& dir) {
   const auto count = [&](const char* name) { return read_count(dir + name); };
   // A surplus page that is freed lowers two counters, so read until the total stands still.
@@ -118,21 +122,41 @@ std::optional<Obstacle> placement_obstacle() {
                   kAllowPlacement};
 }
 
-KernelPool read_pool() { return read_pool_at(kPoolDir); }
+std::string pool_dir(size_t page_bytes) { return "/sys/kernel/mm" + pool_folder(page_bytes); }
 
-KernelPool read_pool(unsigned node) {
+std::string pool_dir(size_t page_bytes, unsigned node) {
   const std::string dir = numa_dir(node);
-  return dir.empty() ? read_pool() : read_pool_at(dir + "/hugepages/hugepages-2048kB/");
+  return dir.empty() ? pool_dir(page_bytes) : dir + pool_folder(page_bytes);
 }
 
-size_t available_pages(unsigned node) {
-  const KernelPool all = read_pool();
-  return std::min(read_pool(node).free, all.free - std::min(all.free, all.reserved));
+std::optional<Obstacle> pool_obstacle(size_t page_bytes) {
+  const std::string dir = pool_dir(page_bytes);
+  if (access("/sys/kernel/mm", F_OK) != 0 || access(dir.c_str(), F_OK) == 0 || errno != ENOENT) {
+    return std::nullopt;
+  }
+  return Obstacle{
+      "this machine has no such huge pages (there is no " + dir + ')',
+      page_bytes == kHugePage
+          ? R"(Use a kernel with CONFIG_HUGETLBFS, or backing = "thp".)"
+          : "Remove page_size. A virtual machine on x86-64 needs the CPU flag pdpe1gb."};
 }
+
+KernelPool read_pool(size_t page_bytes) { return read_pool_at(pool_dir(page_bytes)); }
+
+KernelPool read_pool(size_t page_bytes, unsigned node) {
+  return read_pool_at(pool_dir(page_bytes, node));
+}
+
+size_t available_pages(size_t page_bytes, unsigned node) {
+  const KernelPool all = read_pool(page_bytes);
+  return std::min(read_pool(page_bytes, node).free, less(all.free, all.reserved));
+}
+
+std::string page_label(size_t page_bytes) { return page_bytes == GiB ? "1G" : "2M"; }
 
 // Without hugepagesz, the count would be of the default size, which may be 1 GiB. No call tells
 // whether the kernel knows the form with nodes.
-std::string boot_advice(const std::map<unsigned, size_t>& pages) {
+std::string boot_advice(size_t page_bytes, const std::map<unsigned, size_t>& pages) {
   std::string by_node;
   size_t most = 0;
   for (const auto& [node, count] : pages) {
@@ -141,13 +165,14 @@ std::string boot_advice(const std::map<unsigned, size_t>& pages) {
     most = std::max(most, count);
   }
   const size_t nodes = nodes_with_memory().size();
-  const std::string evenly = "`hugepagesz=2M hugepages=" + std::to_string(most * nodes) + '`';
+  const std::string start = "`hugepagesz=" + page_label(page_bytes) + " hugepages=";
+  const std::string evenly = start + std::to_string(most * nodes) + '`';
   if (nodes == 1) return "boot with " + evenly;
-  return "boot with `hugepagesz=2M hugepages=" + by_node + "` (before Linux 5.16, with " + evenly +
+  return "boot with " + start + by_node + "` (before Linux 5.16, with " + evenly +
          ", which is spread over all nodes)";
 }
 
-size_t obtainable_pages(unsigned node) {
+size_t obtainable_pages(size_t page_bytes, unsigned node) {
   const std::string dir = numa_dir(node);
   const std::string text = read_file((dir.empty() ? "/proc" : dir) + "/meminfo").value_or("");
   const auto bytes = [&](const char* label) -> size_t {
@@ -157,7 +182,7 @@ size_t obtainable_pages(unsigned node) {
   };
   const size_t spare = bytes("MemFree:") + bytes("Active(file):") + bytes("Inactive(file):") +
                        bytes("SReclaimable:");
-  return (spare - std::min({spare, bytes("MemTotal:") / 16, 256 * MiB})) / kHugePage;
+  return (spare - std::min({spare, bytes("MemTotal:") / 16, 256 * MiB})) / page_bytes;
 }
 
 }  // namespace hugeslab::os

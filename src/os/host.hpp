@@ -37,7 +37,7 @@ std::optional<Obstacle> populate_obstacle();      // MADV_POPULATE_WRITE, for ev
 std::optional<Obstacle> leased_child_obstacle();  // mremap of pool pages
 std::optional<Obstacle> exact_fork_obstacle();    // MADV_DONTNEED on pool pages
 
-// The kernel's pool of 2 MiB pages, or one node's part of it.
+// One of the kernel's pools, or one node's part of it. It has a pool for each of kPoolPageSizes.
 struct KernelPool {
   size_t total = 0;
   size_t free = 0;
@@ -47,20 +47,28 @@ struct KernelPool {
   size_t persistent() const { return total - surplus; }
 };
 
-inline constexpr char kPoolDir[] = "/sys/kernel/mm/hugepages/hugepages-2048kB/";
+// Its folder in /sys, with a slash at the end.
+std::string pool_dir(size_t page_bytes);
+std::string pool_dir(size_t page_bytes, unsigned node);
+
+// Nothing if the kernel has such a pool. Without /sys there is no telling, and no obstacle.
+std::optional<Obstacle> pool_obstacle(size_t page_bytes);
 
 // All zero where the kernel has no such pool.
-KernelPool read_pool();
-KernelPool read_pool(unsigned node);
+KernelPool read_pool(size_t page_bytes);
+KernelPool read_pool(size_t page_bytes, unsigned node);
 
 // The node's free pages that are promised to no mapping.
-size_t available_pages(unsigned node);
+size_t available_pages(size_t page_bytes, unsigned node);
 
 // Pages that could join the pool without starving the node: free memory and caches, less a margin.
-size_t obtainable_pages(unsigned node);
+size_t obtainable_pages(size_t page_bytes, unsigned node);
+
+// "2M" or "1G". The kernel's command line, cgroups and Kubernetes each add their own ending.
+std::string page_label(size_t page_bytes);
 
 // "boot with `...`", for a pool of so many pages on each node.
-std::string boot_advice(const std::map<unsigned, size_t>& pages);
+std::string boot_advice(size_t page_bytes, const std::map<unsigned, size_t>& pages);
 
 struct CgroupLimit {
   std::string file;  // such as /sys/fs/cgroup/pod/hugetlb.2MB.max
@@ -69,7 +77,7 @@ struct CgroupLimit {
 };
 
 // The hugetlb limit with the least room, over this cgroup and those above it, if there is one.
-std::optional<CgroupLimit> tightest_hugetlb_limit();
+std::optional<CgroupLimit> tightest_hugetlb_limit(size_t page_bytes);
 
 // The same for ordinary memory. Its `room` means little, since the page cache gives way.
 std::optional<CgroupLimit> lowest_memory_limit();
@@ -83,7 +91,7 @@ bool pool_counts_as_memory();
 std::optional<Obstacle> pool_charge_obstacle(size_t bytes, pid_t process = 0);
 
 // The limit behind a pool page's fault that has just failed with ENOMEM, where they count.
-std::optional<Obstacle> failed_pool_charge();
+std::optional<Obstacle> failed_pool_charge(size_t page_bytes);
 
 // The number that a file of /proc or /sys starts with, or 0.
 size_t read_count(const std::string& path);

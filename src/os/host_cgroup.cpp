@@ -35,7 +35,7 @@ std::vector<Hierarchy> both_versions(const std::string& controller) {
 
 // Of the process's cgroup and of those above it.
 std::vector<CgroupLimit> limits(const std::vector<Hierarchy>& hierarchies,
-                                std::initializer_list<const char*> counters, pid_t process = 0) {
+                                std::initializer_list<std::string> counters, pid_t process = 0) {
   const std::string folder = "/proc/" + (process == 0 ? "self" : std::to_string(process));
   const std::string groups = '\n' + read_file(folder + "/cgroup").value_or("");
   std::vector<CgroupLimit> found;
@@ -47,7 +47,7 @@ std::vector<CgroupLimit> limits(const std::vector<Hierarchy>& hierarchies,
     if (!group.ends_with('/')) group += '/';
 
     for (; group.starts_with('/'); group.resize(group.rfind('/') + 1)) {
-      for (const char* counter : counters) {
+      for (const std::string& counter : counters) {
         const std::string stem = hierarchy.mount + group + counter;
         const auto bytes = read_bytes(stem + hierarchy.limit);
         if (!bytes) continue;
@@ -78,9 +78,9 @@ Obstacle too_low(const CgroupLimit& limit) {
 
 }  // namespace
 
-std::optional<CgroupLimit> tightest_hugetlb_limit() {
-  return least(limits(both_versions("hugetlb"), {"hugetlb.2MB.", "hugetlb.2MB.rsvd."}),
-               &CgroupLimit::room);
+std::optional<CgroupLimit> tightest_hugetlb_limit(size_t page_bytes) {
+  const std::string counter = "hugetlb." + page_label(page_bytes) + "B.";
+  return least(limits(both_versions("hugetlb"), {counter, counter + "rsvd."}), &CgroupLimit::room);
 }
 
 std::optional<CgroupLimit> lowest_memory_limit() {
@@ -104,10 +104,10 @@ std::optional<Obstacle> pool_charge_obstacle(size_t bytes, pid_t process) {
 }
 
 // A container does not see the limits above its own.
-std::optional<Obstacle> failed_pool_charge() {
+std::optional<Obstacle> failed_pool_charge(size_t page_bytes) {
   if (!pool_counts_as_memory()) return std::nullopt;
   const auto limit = least(limits(both_versions("memory"), {"memory."}), &CgroupLimit::room);
-  if (limit && limit->room < 2 * kHugePage) return too_low(*limit);
+  if (limit && limit->room < page_bytes + kHugePage) return too_low(*limit);
   return Obstacle{std::string(kPoolIsMemory) + ", and one of this cgroup or above it is reached",
                   "Add the huge pages to the limit of the unit, its slice or the pod."};
 }

@@ -9,6 +9,7 @@ inline constexpr size_t MiB = 1024 * KiB;
 inline constexpr size_t GiB = 1024 * MiB;
 
 inline constexpr size_t kHugePage = 2 * MiB;
+inline constexpr size_t kPoolPageSizes[] = {kHugePage, GiB};
 inline constexpr size_t kCacheLine = 64;
 
 // The most that a Linux kernel can be configured for.

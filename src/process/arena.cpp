@@ -62,9 +62,7 @@ void Arena::adopt_copy(bool on_instance) {
 }
 
 void Arena::reopen(const lease::Instance* instance) {
-  config::Plan plan;
-  for (const heap::NodeMemory& part : parts())
-    plan.push_back({part.id, part.arena.size() / kHugePage});
+  const config::Plan plan = ranges.plan();
   is_child = instance == nullptr;
   const lease::Instance none;
   map(plan, is_child ? none : *instance, is_child);

@@ -29,13 +29,20 @@ size_t anonymous_page_size(Arena& arena) {
   return os::page_size();
 }
 
-}  // namespace
-
 lease::Instance acquire(const Choice& choice) {
   const config::Arena& settings = choice.settings;
   return settings.backing == config::Backing::kReserved
-             ? lease::acquire(choice.socket, settings.name)
+             ? lease::acquire(choice.socket, {settings.name})
              : lease::fill(settings, config::plan(settings, os::read_topology()));
+}
+
+}  // namespace
+
+lease::Instance acquire_for_child(const Arena& arena) {
+  const config::Arena& settings = arena.choice->settings;
+  return settings.backing == config::Backing::kReserved
+             ? lease::acquire(arena.choice->socket, {settings.name, arena.ranges.plan()})
+             : lease::fill(settings, arena.ranges.plan());
 }
 
 lease::Instance obtain_backing(Arena& arena) {
@@ -49,7 +56,7 @@ lease::Instance obtain_backing(Arena& arena) {
       lease::Instance instance = acquire(*arena.choice);
       const bool leased = settings.backing == config::Backing::kReserved;
       arena.backing = leased ? Backing::kReserved : Backing::kHugetlb;
-      arena.page_size = kHugePage;
+      arena.page_size = instance.plan.page_size;
       return instance;
     } catch (const Error& error) {
       fall_back_or_throw(arena, error, "transparent huge pages");

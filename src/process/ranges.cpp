@@ -28,6 +28,17 @@ size_t address_space_for_growth(size_t arena_bytes, size_t nodes) {
   return round_down(bytes, kHugePage);
 }
 
+// Address space of `below + above` bytes, in which the second piece starts on a page.
+char* reserve_around(size_t below, size_t above, size_t page_size) {
+  const size_t extra = page_size - kHugePage;
+  char* const start = os::reserve_apart(below + above + extra);
+  if (start == nullptr) return nullptr;
+  const size_t lead = -reinterpret_cast<uintptr_t>(start + below) % page_size;
+  if (lead != 0) munmap(start, lead);
+  if (lead != extra) munmap(start + lead + below + above, extra - lead);
+  return start + lead;
+}
+
 // The kernel leaves shared huge pages out of core dumps unless bit 6 is set.
 void dump_shared_huge_pages() {
   constexpr char kFilter[] = "/proc/self/coredump_filter";
@@ -48,20 +59,28 @@ size_t Ranges::bytes() const {
   return total;
 }
 
+config::Plan Ranges::plan() const {
+  config::Plan plan;
+  plan.page_size = page_size_;
+  for (const heap::NodeMemory& part : parts())
+    plan.push_back({part.id, part.arena.size() / page_size_});
+  return plan;
+}
+
 void Ranges::reserve(const config::Plan& plan, bool grows, size_t mappings) {
   count_ = 0;
   if (plan.size() > std::size(parts_)) throw Error("an arena can span at most 64 nodes");
-  size_t arena_bytes = 0;
-  for (const auto& [node, pages] : plan) arena_bytes += pages * kHugePage;
+  page_size_ = plan.page_size;
+  const size_t arena_bytes = plan.bytes();
   size_t growth = grows ? address_space_for_growth(mappings * arena_bytes, plan.size()) : 0;
 
   for (const auto& [node, pages] : plan) {
-    const size_t bytes = pages * kHugePage;
+    const size_t bytes = pages * page_size_;
     char* start = nullptr;
     // Emulators and debuggers have less address space than the limit says.
     for (;; growth = round_down(growth / 2, kHugePage)) {
       if (growth < heap::Growth::kMinReserve) growth = 0;
-      start = os::reserve_apart(growth + bytes);
+      start = reserve_around(growth, bytes, page_size_);
       if (start != nullptr || growth == 0) break;
     }
     if (start == nullptr) {

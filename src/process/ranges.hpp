@@ -26,10 +26,12 @@ class Ranges {
   // In the order of the plan.
   std::span<const heap::NodeMemory> parts() const { return {parts_, count_}; }
   size_t bytes() const;
+  config::Plan plan() const;
 
  private:
   heap::NodeMemory parts_[heap::Heap::kMaxNodes] = {};
   size_t count_ = 0;
+  size_t page_size_ = 0;  // of the plan
 };
 
 }  // namespace hugeslab::process

@@ -31,7 +31,7 @@ void try_file(std::string_view text) {
     for (const Arena& arena : parse(text, "f").arenas) {
       require((arena.size == 0) != (arena.per_core == 0));
       require(arena.profile == 0 || (arena.profile >= kMinProfile && arena.profile <= kMaxProfile));
-      require(total_pages(plan(arena, topology)) * kHugePage >= arena.size + arena.per_core);
+      require(plan(arena, topology).bytes() >= arena.size + arena.per_core);
     }
   } catch (const Error& error) {
     const std::string_view message = error.what();

@@ -56,6 +56,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   require(messages == receive(bytes, 7));
   for (const Message& message : messages) {
     require(sent(message) == message);
+    check_reader(message, read_request, request);
     check_reader(message, read_grant, grant);
     check_reader(message, read_refusal, refusal);
     check_reader(message, read_report, report);

@@ -18,7 +18,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import Build, Daemon, KernelPool, arena_toml, pages_for
+from harness import Build, Daemon, InCgroup, KernelPool, arena_toml, pages_for
 from outside import Installed
 
 LOCK = "/run/lock/hugeslab-tests.lock"
@@ -116,6 +116,27 @@ def pool(root, children):
         yield kernel_pool
         children.close()
         kernel_pool.restore()
+
+
+@pytest.fixture
+def limited(pool, children):
+    """Arguments for subprocess that run a program in a cgroup with 8 MiB of huge pages."""
+    for root in map(Path, ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]):
+        offered = root / "cgroup.controllers"
+        if offered.exists() and "hugetlb" in offered.read_text().split():
+            break
+    else:
+        pytest.skip("needs the hugetlb controller of cgroup v2")
+    control, group = root / "cgroup.subtree_control", root / f"hugeslab-test-{os.getpid()}"
+    was_on = "hugetlb" in control.read_text()
+    control.write_text("+hugetlb")
+    group.mkdir()
+    (group / "hugetlb.2MB.max").write_text("8M")
+    yield InCgroup(group)
+    children.close()
+    group.rmdir()
+    if not was_on:
+        control.write_text("-hugetlb")
 
 
 @pytest.fixture

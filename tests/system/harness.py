@@ -114,6 +114,14 @@ class KernelPool:
             self._resize(self._original)
 
 
+class InCgroup(dict):
+    """Arguments for subprocess that run a program in this group."""
+
+    def __init__(self, group):
+        super().__init__(preexec_fn=lambda: (group / "cgroup.procs").write_text("0"))
+        self.group = group
+
+
 class Daemon:
     """A private hugeslabd. With `systemd`, it has socket activation and a descriptor store."""
 

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from command import Tenant, status
 from harness import HUGE_PAGE, MIB, arena_toml
 
 REFUSED = 78
@@ -126,26 +127,6 @@ def test_one_node_needs_no_memory_policy(arena, pool, workdir):
     assert "memfd_create(" in trace.read_text() and "mempolicy(" not in trace.read_text()
 
 
-@pytest.fixture
-def limited(pool):
-    """Arguments for subprocess that run a program in a cgroup with 8 MiB of huge pages."""
-    for root in map(Path, ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]):
-        offered = root / "cgroup.controllers"
-        if offered.exists() and "hugetlb" in offered.read_text().split():
-            break
-    else:
-        pytest.skip("needs the hugetlb controller of cgroup v2")
-    control, group = root / "cgroup.subtree_control", root / f"hugeslab-test-{os.getpid()}"
-    was_on = "hugetlb" in control.read_text()
-    control.write_text("+hugetlb")
-    group.mkdir()
-    (group / "hugetlb.2MB.max").write_text("8M")
-    yield {"preexec_fn": lambda: (group / "cgroup.procs").write_text("0")}
-    group.rmdir()
-    if not was_on:
-        control.write_text("-hugetlb")
-
-
 def test_a_cgroup_limit_is_named_in_the_refusal(arena, limited):
     result = run(["cat"], arena("hugetlb", size="16MiB"), **limited)
     assert result.returncode == REFUSED
@@ -162,3 +143,31 @@ def test_a_cgroup_limit_leads_to_the_fallback_that_was_asked_for(arena, limited)
 def test_a_clients_cgroup_limit_does_not_apply_to_a_lease(arena, limited):
     result = run(HOARDER, arena(size="32MiB", when_full="fail"), input="\n", **limited)
     assert result.returncode == 0, result.stderr
+
+
+def reload(served, toml):
+    served.configure(toml)
+    assert served.run("--reload").returncode == 0, served.log()
+
+
+@pytest.mark.parametrize("threaded_fork", ["exact", "copy"])
+def test_forks_get_instances_after_the_arena_is_enlarged(build, daemon, spawn, threaded_fork):
+    keys = {"instances": 2, "children": "lease", "cores": [0], "threaded_fork": threaded_fork}
+    served = daemon(arena_toml("a", size="16MiB", **keys))
+    master = Tenant(build, spawn, served.environment(), stderr=subprocess.PIPE).do("hold 100 9000")
+    reload(served, arena_toml("a", size="24MiB", **keys))
+    figures = status(build, master.do("fork").do("fork").do("vanish").do("hold 100 9000").pid)
+    assert (figures["backing"], figures["arena_bytes"]) == ("reserved", 16 * MIB)
+    assert served.log().count("(user root): 24 MiB") == 3
+    assert master.process.communicate()[1] == ""
+
+
+def test_forks_go_on_and_say_so_after_the_arena_is_shrunk(build, daemon, spawn):
+    keys = {"instances": 2, "children": "lease", "cores": [0]}
+    served = daemon(arena_toml("a", size="16MiB", **keys))
+    master = Tenant(build, spawn, served.environment(), stderr=subprocess.PIPE)
+    reload(served, arena_toml("a", size="8MiB", **keys))
+    figures = status(build, master.do("vanish").do("hold 100 9000").pid)
+    assert figures["backing"] == "copy" and "has shrunk" in figures["fallback"]
+    assert served.log().count("leased to") == 1
+    assert "Restart the server" in master.process.communicate()[1]

@@ -115,6 +115,16 @@ TEST(File, TakesAProfileWithinItsBounds) {
   for (const char* off : {"'off'", "'Off'", "0", "false"}) EXPECT_EQ(profile(off), 0) << off;
 }
 
+TEST(File, TakesEitherSizeOfPoolPage) {
+  EXPECT_EQ(arena_with("size = 1").page_size, kHugePage);
+  EXPECT_EQ(arena_with("size = 1\npage_size = '2M'\nbacking = 'thp'").page_size, kHugePage);
+  for (const std::string value : {"'1GiB'", "'1G'", "'1 gb'", "'1024M'", "1073741824"}) {
+    EXPECT_EQ(arena_with("size = 1\npage_size = " + value).page_size, GiB) << value;
+  }
+  EXPECT_THAT(error_in("[arena.a]\npage_size = '1G'\nbacking = 'thp'\nsize = 1"),
+              AllOf(StartsWith("f:3: "), HasSubstr("never of 1 GiB")));
+}
+
 TEST(File, GrantsUserfaultfdOnlyThroughADaemon) {
   EXPECT_TRUE(arena_with("size = 1\ngrant_userfaultfd = true").grant_userfaultfd);
   EXPECT_FALSE(arena_with("size = 1\ngrant_userfaultfd = false").grant_userfaultfd);
@@ -168,6 +178,8 @@ TEST(File, NamesTheLineAndTheFixOfABadKey) {
       {"cores = [2, -3]", "not a CPU list"},
       {"cores = [[1]]", "must be a CPU list"},
       {"backing = 'huge'", R"("reserved" or "hugetlb" or "thp", not "huge")"},
+      {"page_size = '4KiB'", R"("2MiB" or "1GiB", not "4KiB")"},
+      {"page_size = true", R"("2MiB" or "1GiB")"},
       {"when_full = true", R"("grow" or "fail")"},
       {"profile = 1023", "between 1 KiB and 1 GiB"},
       {"profile = '1025M'", "between 1 KiB and 1 GiB"},
@@ -245,6 +257,16 @@ TEST(OneArena, PassesOverWhatALaterReleaseMayBring) {
   }
 }
 
+TEST(OneArena, PassesOverValuesThatNestFourDeep) {
+  const auto error_with = [](const std::string& value) {
+    return error_for("a", "later = " + value + "\n[arena.a]\nsize = 1");
+  };
+  for (const char* value : {"[[[[1]]]]", "{a = {b = {c = {d = 1}}}}", "[{a = [{b = 'c'}]}]"}) {
+    EXPECT_EQ(error_with(value), "no error") << value;
+  }
+  EXPECT_THAT(error_with("[[[[[1]]]]]"), AllOf(StartsWith("f:1: "), HasSubstr("at most 4 deep")));
+}
+
 TEST(OneArena, StopsAtMistakesThatWouldChangeIt) {
   const std::string arena = "[arena.a]\nsize = 1\n";
   EXPECT_THAT(error_for("a", arena + "colour = 1"),
@@ -273,6 +295,21 @@ TEST(Plan, FollowsTheCoresAndRoundsUpPerNode) {
   EXPECT_EQ(plan_of("size = 1"), (Plan{{0, 1}, {2, 1}}));
   EXPECT_EQ(plan_of("per_core = '3M'"), (Plan{{0, 5}, {2, 2}}));
   EXPECT_EQ(plan_of("per_core = '4M'\ncores = '3-4'"), (Plan{{2, 4}}));
+}
+
+TEST(Plan, RoundsUpToGibibytesPerNode) {
+  const Plan large = plan(arena_with("size = '3G'\npage_size = '1G'"), two_nodes());
+  EXPECT_THAT(large, ElementsAre(NodePages{0, 3}, NodePages{2, 1}));
+  EXPECT_EQ(large.bytes(), 4 * GiB);
+  EXPECT_NE(large, (Plan{{0, 3}, {2, 1}}));
+}
+
+TEST(Plan, CoversOneThatFitsOnEachNode) {
+  Plan both = {{0, 4}, {2, 4}};
+  EXPECT_TRUE(both.covers(both) && both.covers({{0, 1}, {2, 4}}) && both.covers({{2, 3}}));
+  EXPECT_FALSE(both.covers({{0, 5}, {2, 1}}) || both.covers({{1, 1}}));
+  both.page_size = GiB;
+  EXPECT_FALSE(both.covers({{0, 1}}));
 }
 
 TEST(Plan, NamesTheLineOfACoreThatDoesNotExist) {

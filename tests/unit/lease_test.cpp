@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <filesystem>
@@ -47,11 +48,54 @@ TEST(Protocol, AReportSurvivesTheWireAndFieldsFromTheFuture) {
 }
 
 TEST(Protocol, APlanMustBeOneThatCanBeMapped) {
-  EXPECT_EQ(read_grant({"granted", {{"plan", "0:512 2:1"}}}), (config::Plan{{0, 512}, {2, 1}}));
+  EXPECT_EQ(read_grant({"granted", {{"plan", "0:512 2:1"}}}).plan,
+            (config::Plan{{0, 512}, {2, 1}}));
   for (const char* plan :
        {"", "0", "0:0", "1:1 0:1", "0:1 0:1", "1024:1", "0:-1", "0:4294967296"}) {
     EXPECT_EQ(error_of([&] { read_grant({"granted", {{"plan", plan}}}); }).code(), EPROTO) << plan;
   }
+}
+
+config::Plan in_gibibytes(config::Plan plan) {
+  plan.page_size = GiB;
+  return plan;
+}
+
+TEST(Protocol, CountsPagesOfAnySizeIn2MiB) {
+  const config::Plan plan = in_gibibytes({{0, 1}, {2, 3}});
+  EXPECT_EQ(grant({plan})["plan"], "0:512 2:1536");
+  EXPECT_EQ(read_grant(grant({plan, true})), (Grant{plan, true}));
+  const Status status = {7, "f", {{"a", plan, {{"ready", plan}, {"leased", {{0, 4}}}}}}};
+  EXPECT_EQ(read_report(report(status)), status);
+  for (const char* page_size : {"1073741824", "4096", "0", ""}) {
+    const Message message = {"granted", {{"plan", "0:513"}, {"page_size", page_size}}};
+    EXPECT_EQ(error_of([&] { read_grant(message); }).code(), EPROTO) << page_size;
+  }
+}
+
+TEST(Protocol, AWishSurvivesTheWire) {
+  for (const Wish& wish : {Wish{"a"}, Wish{"a", in_gibibytes({{1, 2}}), "any text", true}}) {
+    EXPECT_EQ(read_request(request(wish)), wish);
+  }
+}
+
+TEST(Instance, HasItsNodesBackToBack) {
+  const Instance instance = {{}, in_gibibytes({{0, 1}, {2, 3}, {5, 1}})};
+  EXPECT_EQ(instance.offset_of(0), 0);
+  EXPECT_EQ(instance.offset_of(5), 4 * GiB);
+}
+
+TEST(Instance, MapsTheStartOfEachNodeForASmallerPlan) {
+  const Instance instance = {os::Fd(memfd_create("test", 0)), {{0, 3}, {1, 1}, {2, 2}}};
+  ASSERT_EQ(ftruncate(instance.file.get(), 6 * kHugePage), 0);
+  for (char page = 0; page < 6; ++page) {
+    ASSERT_EQ(pwrite(instance.file.get(), &page, 1, static_cast<off_t>(page * kHugePage)), 1);
+  }
+  char* const start = instance.map({{0, 2}, {2, 1}}, PROT_READ);
+  ASSERT_NE(start, nullptr);
+  EXPECT_EQ((std::array<int, 3>{start[0], start[kHugePage], start[2 * kHugePage]}),
+            (std::array{0, 1, 4}));
+  munmap(start, 3 * kHugePage);
 }
 
 // A daemon that gives each connection the next of its answers.
@@ -75,7 +119,7 @@ class Client : public testing::Test {
   }
 
   Error acquire_error() const {
-    return error_of([&] { acquire(path_, "a"); });
+    return error_of([&] { acquire(path_, {"a"}); });
   }
 
   ~Client() override { unlink(path_.c_str()); }
@@ -91,7 +135,7 @@ TEST_F(Client, SaysHowToStartAMissingDaemon) {
 
 TEST_F(Client, GivesUpOnASilentDaemon) {
   listen();
-  EXPECT_EQ(error_of([&] { acquire(path_, "a", 20ms); }).code(), ETIMEDOUT);
+  EXPECT_EQ(error_of([&] { acquire(path_, {"a"}, 20ms); }).code(), ETIMEDOUT);
 }
 
 TEST_F(Client, AsksAgainIfTheDaemonDiesBeforeItHasAnswered) {

@@ -22,10 +22,17 @@ using config::format_size;
 std::string describe(const config::Arena& arena, const os::Topology& topology) {
   const std::vector<unsigned> cores = config::cores_of(arena, topology);
   Table table("rlrrrr", {"NODE", "CORES", "PAGES", "SIZE", "PAGES/CORE", "SIZE/CORE"});
-  for (const config::NodePages& part : config::plan(arena, topology)) {
+  std::string rounding;
+  const config::Plan plan = config::plan(arena, topology);
+  for (const config::NodePages& part : plan) {
     std::vector<unsigned> local = cores;
     std::erase_if(local, [&](unsigned core) { return topology.cpus[core].node != part.node; });
-    const size_t bytes = part.pages * kHugePage;
+    const size_t bytes = plan.bytes(part);
+    const size_t asked = config::share_of(arena, local.size(), cores.size());
+    if (bytes - asked >= kHugePage) {
+      rounding += fmt::format("  Node {} is rounded up by {}, from {} to whole pages.\n", part.node,
+                              format_size(bytes - asked), format_size(asked));
+    }
     table.add({std::to_string(part.node), config::format_cpu_list(local),
                std::to_string(part.pages), format_size(bytes),
                fmt::format("{:.{}f}", static_cast<double>(part.pages) / local.size(),
@@ -33,22 +40,22 @@ std::string describe(const config::Arena& arena, const os::Topology& topology) {
                format_size(bytes / local.size())});
   }
   const bool reserved = arena.backing == config::Backing::kReserved;
-  return fmt::format("arena {}: {}, {}when_full = {}\n{}\n", paint(arena.name, Colour::kBold),
+  return fmt::format("arena {}: {}, {}{}when_full = {}\n{}{}\n", paint(arena.name, Colour::kBold),
                      config::word(arena.backing),
                      reserved ? count_of(arena.instances, "instance") + " of these pages, " : "",
-                     config::word(arena.when_full), table.text(2));
+                     plan.page_size == GiB ? "page_size = 1GiB, " : "",
+                     config::word(arena.when_full), table.text(2), rounding);
 }
 
-std::string describe_demand(const config::Config& file, const os::Topology& topology) {
-  const Demand demand = pool_demand(file, topology);
-  if (demand.empty()) return "Nothing comes from the kernel's pool.\n";
+std::string describe_demand(size_t page_size, const PoolDemand& demand) {
   Table table("rrrrr", {"NODE", "RESERVED", "HUGETLB", "PAGES", "SIZE"});
   for (const auto& [node, pages] : demand) {
     const size_t total = pages.reserved + pages.hugetlb;
     table.add({std::to_string(node), std::to_string(pages.reserved), std::to_string(pages.hugetlb),
-               std::to_string(total), format_size(total * kHugePage)});
+               std::to_string(total), format_size(total * page_size)});
   }
-  return "In all, from the kernel's pool of 2 MiB pages:\n" + table.text(2);
+  return fmt::format("In all, from the kernel's pool of {} pages:\n{}", format_size(page_size),
+                     table.text(2));
 }
 
 int check(const Options& options) {
@@ -56,10 +63,12 @@ int check(const Options& options) {
   const os::Topology topology = daemon::discover_topology();
   std::string text;
   for (const config::Arena& arena : file.arenas) text += describe(arena, topology);
+  const Demand demand = pool_demand(file, topology);
+  for (const auto& [page_size, nodes] : demand) text += describe_demand(page_size, nodes);
+  if (demand.empty()) text += "Nothing comes from the kernel's pool.\n";
   Findings findings;
   review_file(file, findings);
-  print(fmt::format("{} is valid.\n\n{}{}", os::one_line(file.path), text,
-                    describe_demand(file, topology)));
+  print(fmt::format("{} is valid.\n\n{}", os::one_line(file.path), text));
   // Never failures here: the file may be meant for another host. `doctor` judges this one.
   for (const Finding& finding : findings) {
     if (finding.level == Finding::kOk) continue;

@@ -33,16 +33,14 @@ void declare(Command& command, Options& options) {
 using config::Backing;
 using config::format_size;
 
-std::string pool_fix(unsigned node, size_t missing) {
-  const size_t total = os::read_pool(node).persistent() + missing;
+std::string pool_fix(size_t page_size, unsigned node, size_t missing) {
+  const size_t total = os::read_pool(page_size, node).persistent() + missing;
   const std::string command =
       os::nodes_with_memory().size() == 1
-          ? fmt::format("hugeadm --pool-pages-min 2MB:{}", total)
-          : fmt::format(
-                "echo {} > /sys/devices/system/node/node{}/hugepages/hugepages-2048kB/"
-                "nr_hugepages",
-                total, node);
-  return fmt::format("Run `{}`. To keep that, {}.", command, os::boot_advice({{node, total}}));
+          ? fmt::format("hugeadm --pool-pages-min {}B:{}", os::page_label(page_size), total)
+          : fmt::format("echo {} > {}nr_hugepages", total, os::pool_dir(page_size, node));
+  return fmt::format("Run `{}`. To keep that, {}.", command,
+                     os::boot_advice(page_size, {{node, total}}));
 }
 
 // A failure keeps a program from what the file promises it. A warning costs speed or a feature.
@@ -52,16 +50,20 @@ class Doctor {
     examine_library();
     examine_file(options);
     examine_kernel();
-    examine_pools();
+    examine_pool(kHugePage);
+    if (demand_.contains(GiB)) examine_pool(GiB);
     examine_thp();
     examine_rseq();
     examine_placement();
-    examine_cgroup();
+    examine_cgroup(kHugePage);
+    if (demand_.contains(GiB)) examine_cgroup(GiB);
     examine_memory_limit();
     examine_pool_charge();
     examine_inspection();
     if (uses(Backing::kReserved)) examine_daemon();
-    for (const auto& [node, pages] : demand_) examine_fit(node, pages);
+    for (const auto& [page_size, nodes] : demand_) {
+      for (const auto& [node, pages] : nodes) examine_fit(page_size, node, pages);
+    }
     if (!file_.arenas.empty()) review_file(file_, findings_);
     examine_access();
     examine_processes(options);
@@ -110,19 +112,20 @@ class Doctor {
     }
   }
 
-  void examine_pools() {
-    if (access(os::kPoolDir, F_OK) != 0) {
-      add(demand_.empty() ? Finding::kWarning : Finding::kFailure, "pool",
-          fmt::format("there is no {}, so only backing = \"thp\" works.", os::kPoolDir),
-          "Mount /sys, and use a kernel with CONFIG_HUGETLBFS and 2 MiB huge pages.");
-      demand_.clear();
-      return;
+  void examine_pool(size_t page_size) {
+    if (const std::string dir = os::pool_dir(page_size); access(dir.c_str(), F_OK) != 0) {
+      const auto obstacle = os::pool_obstacle(page_size);
+      return add(demand_.erase(page_size) == 0 ? Finding::kWarning : Finding::kFailure, "pool",
+                 fmt::format("there is no {}, so no arena can have pool pages of {}.", dir,
+                             format_size(page_size)),
+                 obstacle ? obstacle->fix : "Mount /sys.");
     }
     for (const unsigned node : os::nodes_with_memory()) {
-      const os::KernelPool pool = os::read_pool(node);
+      const os::KernelPool pool = os::read_pool(page_size, node);
       add(Finding::kOk, "pool",
-          fmt::format("node {} has {} of 2 MiB, {} free, and memory for {} more at most", node,
-                      count_of(pool.total, "huge page"), pool.free, os::obtainable_pages(node)));
+          fmt::format("node {} has {} of {}, {} free, and memory for {} more at most", node,
+                      count_of(pool.total, "huge page"), format_size(page_size), pool.free,
+                      os::obtainable_pages(page_size, node)));
     }
   }
 
@@ -167,18 +170,19 @@ class Doctor {
   }
 
   // A reserved arena is charged to the daemon's cgroup, not to this one.
-  void examine_cgroup() {
-    const auto limit = os::tightest_hugetlb_limit();
-    if (!limit) return add(Finding::kOk, "cgroup", "no limit on huge pages");
+  void examine_cgroup(size_t page_size) {
+    const auto limit = os::tightest_hugetlb_limit(page_size);
+    if (!limit)
+      return add(Finding::kOk, "cgroup", "no limit on huge pages of " + format_size(page_size));
     size_t needed = 0;
-    for (const auto& [node, pages] : demand_) needed += pages.hugetlb * kHugePage;
+    for (const auto& [node, pages] : demand_[page_size]) needed += pages.hugetlb * page_size;
     const std::string text = fmt::format("{} allows {} and has {} left", limit->file,
                                          format_size(limit->bytes), format_size(limit->room));
     if (needed <= limit->room) return add(Finding::kOk, "cgroup", text);
     add(Finding::kFailure, "cgroup",
         fmt::format("{}; the hugetlb arenas need {}.", text, format_size(needed)),
-        fmt::format("Run `echo {} > {}`. In Kubernetes, raise the container's hugepages-2Mi.",
-                    limit->bytes - limit->room + needed, limit->file));
+        fmt::format("Run `echo {} > {}`. In Kubernetes, raise the container's hugepages-{}i.",
+                    limit->bytes - limit->room + needed, limit->file, os::page_label(page_size)));
   }
 
   // Filling a thp arena past this limit gives no error. The kernel swaps, or kills the process.
@@ -188,7 +192,7 @@ class Doctor {
     for (const config::Arena& arena : file_.arenas) {
       const bool chosen = arena.backing == Backing::kThp;
       if (!chosen && arena.if_unavailable != config::IfUnavailable::kThp) continue;
-      const size_t needed = config::total_pages(config::plan(arena, topology_)) * kHugePage;
+      const size_t needed = config::plan(arena, topology_).bytes();
       if (needed < limit->bytes) continue;
       add(chosen ? Finding::kFailure : Finding::kWarning, "cgroup",
           fmt::format("{}: arena {:?} takes {} of ordinary memory{}, and {} allows {} in all.",
@@ -206,7 +210,7 @@ class Doctor {
             : "huge pages do not count against memory limits");
     for (const config::Arena& arena : file_.arenas) {
       if (arena.backing != Backing::kHugetlb) continue;
-      const size_t needed = config::total_pages(config::plan(arena, topology_)) * kHugePage;
+      const size_t needed = config::plan(arena, topology_).bytes();
       if (const auto obstacle = os::pool_charge_obstacle(needed)) {
         add(Finding::kFailure, "cgroup",
             fmt::format("{}: arena {:?} needs {}, but {}.", arena.where, arena.name,
@@ -279,29 +283,34 @@ class Doctor {
                     in_state("filling"), in_state("leased")));
   }
 
-  void examine_fit(unsigned node, const NodeDemand& pages) {
+  void examine_fit(size_t page_size, unsigned node, const NodeDemand& pages) {
     // A daemon that runs has its pages. One that is yet to start takes the free ones first.
     const size_t needed = (daemon_is_absent_ ? pages.reserved : 0) + pages.hugetlb;
     if (needed == 0) return;
-    const size_t free = os::available_pages(node);
+    const size_t free = os::available_pages(page_size, node);
     const size_t missing = needed - std::min(needed, free);
-    const size_t obtainable = os::obtainable_pages(node);
-    const size_t overcommit = os::read_count(std::string(os::kPoolDir) + "nr_overcommit_hugepages");
-    const std::string text = fmt::format("the file needs {} on node {}, which has {} free",
-                                         count_of(needed, "huge page"), node, free);
+    const size_t obtainable = os::obtainable_pages(page_size, node);
+    const size_t overcommit = os::read_count(os::pool_dir(page_size) + "nr_overcommit_hugepages");
+    const std::string text =
+        fmt::format("the file needs {}{} on node {}, which has {} free",
+                    count_of(needed, "huge page"), page_size == GiB ? " of 1 GiB" : "", node, free);
     if (missing > obtainable) {
       add(Finding::kFailure, "fit", fmt::format("{} and memory for {} more.", text, obtainable),
           fmt::format("Take {} off the arenas (size, per_core or instances), or free as much.",
-                      format_size((missing - obtainable) * kHugePage)));
+                      format_size((missing - obtainable) * page_size)));
     } else if (missing == 0) {
       add(Finding::kOk, "fit", text);
+    } else if (pages.hugetlb == 0 && page_size == GiB) {
+      add(Finding::kWarning, "fit",
+          text + ". The daemon will ask the kernel for the rest, which may find no whole gibibyte.",
+          pool_fix(page_size, node, missing));
     } else if (pages.hugetlb == 0) {
       add(Finding::kOk, "fit", text + "; the daemon will ask the kernel for the rest");
-    } else if (missing + os::read_pool().surplus <= overcommit) {
+    } else if (missing + os::read_pool(page_size).surplus <= overcommit) {
       add(Finding::kOk, "fit", text + "; the pool may overcommit for the rest");
     } else {
       add(Finding::kFailure, "fit", text + ". Nobody raises the pool for backing = \"hugetlb\".",
-          pool_fix(node, missing));
+          pool_fix(page_size, node, missing));
     }
   }
 

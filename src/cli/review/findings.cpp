@@ -166,9 +166,9 @@ Demand pool_demand(const config::Config& file, const os::Topology& topology) {
   for (const config::Arena& arena : file.arenas) {
     for (const auto& [node, pages] : config::plan(arena, topology)) {
       if (arena.backing == config::Backing::kReserved) {
-        demand[node].reserved += pages * arena.instances;
+        demand[arena.page_size][node].reserved += pages * arena.instances;
       } else if (arena.backing == config::Backing::kHugetlb) {
-        demand[node].hugetlb += pages;
+        demand[arena.page_size][node].hugetlb += pages;
       }
     }
   }

@@ -24,12 +24,13 @@ using Findings = std::vector<Finding>;
 // a fork without the kernel or the privilege for it. What several arenas share is said once.
 void review_file(const config::Config& file, Findings& findings);
 
-// Pages that a file takes from the kernel's pool, by node. A `hugetlb` arena counts once.
+// Pages that a file takes from the kernel's pools, by size and node. A `hugetlb` arena counts once.
 struct NodeDemand {
   size_t reserved = 0;
   size_t hugetlb = 0;
 };
-using Demand = std::map<unsigned, NodeDemand>;
+using PoolDemand = std::map<unsigned, NodeDemand>;
+using Demand = std::map<size_t, PoolDemand>;
 Demand pool_demand(const config::Config& file, const os::Topology& topology);
 
 }  // namespace hugeslab::cli

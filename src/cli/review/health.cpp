@@ -117,7 +117,7 @@ std::optional<uint64_t> Examiner::configured_bytes(const Process& process,
   try {
     const config::Config file = config::load_one(path, arena.name);
     if (!topology_) topology_ = daemon::discover_topology();
-    return config::total_pages(config::plan(file.arenas[0], *topology_)) * kHugePage;
+    return config::plan(file.arenas[0], *topology_).bytes();
   } catch (const Error&) {
     return std::nullopt;
   }
