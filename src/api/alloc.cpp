@@ -1,4 +1,5 @@
 // Blocks from a given arena, singly and in bursts.
+#include "api/in_force.hpp"
 #include "api/public.hpp"
 #include "api/sampling.hpp"
 
@@ -43,13 +44,13 @@ size_t hugeslab_alloc_batch(hugeslab_arena* handle, size_t size, void** blocks,
 }
 
 void hugeslab_free_batch(void* const* blocks, size_t count) noexcept {
-  if (!api::kChecked && profile::is_on()) [[unlikely]]
+  if (!api::kChecked && (profile::is_on() || api::owners::in_use)) [[unlikely]]
     std::for_each_n(blocks, count, api::note_release);
   for (size_t done = 0; done < count;) {
     if (process::Arena* const arena = api::kChecked ? nullptr : process::arena_of(blocks[done])) {
       done += arena->heap.release_batch(blocks + done, count - done);
     } else {
-      api::release_slowly(blocks[done++]);
+      api::release_derived_slowly(blocks[done++]);
     }
   }
 }

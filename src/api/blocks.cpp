@@ -64,16 +64,17 @@ void* move(void* block, void* to, size_t bytes) {
 }  // namespace
 
 void* allocate(const heap::Request& request, process::Arena* arena) noexcept {
-  void* const block =
-      arena != nullptr ? arena->heap.allocate(request) : allocate_for_malloc(request);
+  void* block = arena != nullptr ? arena->heap.allocate(request) : allocate_for_malloc(request);
   note_allocation(block, request.size);
+  block = assign_owner(block, arena);
   return block != nullptr ? block : out_of_memory(request.size, request.alignment);
 }
 
 void* allocate_slowly(size_t size) noexcept {
   if (size <= heap::kMaxSmall && process::serving.load(std::memory_order_acquire)) [[likely]] {
-    void* const block = malloc_arena.heap.allocate_small(heap::class_of(size));
+    void* block = malloc_arena.heap.allocate_small(heap::class_of(size));
     note_allocation(block, size);
+    block = assign_owner(block);
     return block != nullptr ? block : out_of_memory(size, heap::kMinAlignment);
   }
   return allocate({.size = size});
@@ -108,7 +109,8 @@ void* reallocate(void* block, size_t size, size_t alignment) noexcept {
         profile::resize(block, size);
       return block;
     }
-    if (void* to = nullptr; try_allocate(heap, size, size + headroom_for(usable, size), to)) {
+    if (void* to = nullptr;
+        owners::current == 0 && try_allocate(heap, size, size + headroom_for(usable, size), to)) {
       return move(block, to, std::min(size, usable));
     }
   }

@@ -2,6 +2,7 @@
 // checked library has its own.
 #pragma once
 
+#include "api/owners.hpp"
 #include "process/arenas.hpp"
 #include "profile/sampler.hpp"
 
@@ -31,12 +32,14 @@ size_t usable_size_slowly(const void* block) noexcept;
 void check_size(const void* block, size_t size) noexcept;
 
 // A block with `room` for a request of `size`. Under the profiler the first attempt always misses,
-// and the second is made unless a sample is due.
+// and the second is made unless a sample is due. So it is once a thread has been bound to a created
+// arena, whose blocks the slow path must record.
 [[gnu::always_inline]] inline bool try_allocate(heap::Heap& heap, size_t size, size_t room,
                                                 void*& block) {
   if (kChecked) return false;
   if (heap.try_allocate(room, block)) [[likely]]
     return true;
+  if (owners::current != 0) return false;
   return profile::try_unsampled(size, [&]() __attribute__((always_inline)) {
     return heap.try_allocate<heap::Path::kDiverted>(room, block);
   });
@@ -73,6 +76,16 @@ static_assert(heap::kMaxRoundSize < process::kPageAligned, "which may go to anot
 [[gnu::always_inline]] inline size_t usable_size(const void* block) noexcept {
   const size_t size = kChecked ? 0 : process::malloc_arena.heap.try_usable_size(block);
   return size != 0 ? size : usable_size_slowly(block);
+}
+
+// The last step of an allocation. Returns the block, or frees it if the thread allocates for a
+// created arena and there is no room to record that.
+inline void* assign_owner(void* block, const process::Arena* arena = nullptr) noexcept {
+  if (owners::current == 0 || block == nullptr) [[likely]]
+    return block;
+  if ((arena != nullptr && arena != &process::malloc_arena) || owners::record(block)) return block;
+  release_slowly(block);
+  return nullptr;
 }
 
 // The tag knows the size, so a caller's word for it is only something to check.

@@ -1,14 +1,15 @@
 // The names of jemalloc's mallctl that have a true answer here. Reading one allocates nothing
 // and stays out of the kernel, since servers do it from their event loop.
 //
-// In jemalloc's terms the process has one arena, number 0, whose bins are the size classes and
-// whose page is the tile. A program can create more arenas and thread caches, but those are only
-// numbers: their blocks come from the same heap and count under arena 0.
+// In jemalloc's terms the heap is arena 0, whose bins are the size classes and whose page is the
+// tile. The arenas that a program creates draw on that same heap, and count under arena 0.
 #include "api/controls.hpp"
 
 #include <sys/types.h>
 
 #include "api/blocks.hpp"
+#include "api/created.hpp"
+#include "api/epoch.hpp"
 #include "api/summary.hpp"
 #include "profile/dump.hpp"
 
@@ -16,17 +17,8 @@ namespace hugeslab::api::controls {
 namespace {
 
 using heap::kTileSize;
-using report::Totals;
 
-constexpr unsigned kMaxArenas = 4095;  // that fit into mallocx's flags
-constexpr ssize_t kNever = -1;         // as a time of decay
-
-// Not zero, so that it lies in a page which loading has already written.
-std::atomic<uint64_t> epoch = 1;
-std::atomic<unsigned> arenas_created = 1;
-std::atomic<bool> destroyed[kMaxArenas];
-
-[[gnu::tls_model("initial-exec")]] constinit thread_local unsigned thread_arena = 0;
+constexpr ssize_t kNever = -1;  // as a time of decay
 
 template <auto kValue>
 int constant(const Call& call) {
@@ -35,76 +27,44 @@ int constant(const Call& call) {
 
 bool covers_heap(const Call& call) { return call.arena == 0 || call.arena == kAllArenas; }
 
-Totals summary(const Call& call) { return covers_heap(call) ? api::summarize() : Totals{}; }
-
-template <auto kFigure>
+template <epoch::Figure kFigure, size_t kUnit = 1>
 int figure(const Call& call) {
-  return call.read_only(std::invoke(kFigure, summary(call)));
+  return call.read_only(covers_heap(call) ? epoch::bytes(kFigure) / kUnit : 0);
 }
 
-int small_bytes(const Call& call) {
-  const Totals sum = summary(call);
-  return call.read_only(sum.live_bytes - sum.large_bytes);
+template <size_t epoch::Bin::* kCount>
+int count_in_bin(const Call& call) {
+  return call.read_only(covers_heap(call) ? epoch::bin(call.tag).*kCount : 0);
 }
 
-// A class's blocks or runs in all arenas, given the bytes of all and of one.
-template <auto kBytes>
-int count_in_class(const Call& call, size_t bytes_each) {
-  size_t bytes = 0;
-  for (const process::Arena* arena : process::arenas()) {
-    bytes += std::invoke(kBytes, report::totals(arena->heap, call.tag));
-  }
-  return call.read_only(covers_heap(call) ? ceil_div(bytes, bytes_each) : 0);
-}
-
-int class_blocks(const Call& call) {
-  return count_in_class<&report::ClassTotals::block_bytes>(call, heap::kClasses[call.tag].size);
-}
-
-int class_runs(const Call& call) {
-  return count_in_class<&report::ClassTotals::run_bytes>(
-      call, heap::kClasses[call.tag].tiles.in_slabs * kTileSize);
-}
-
-// Figures are always current, so there is nothing to refresh.
 int advance_epoch(const Call& call) {
-  if (call.new_value == nullptr) return call.give(epoch.load());
-  return call.new_size == sizeof(uint64_t) ? call.give(++epoch) : EINVAL;
+  if (call.new_value == nullptr) return call.give(epoch::current());
+  return call.new_size == sizeof(uint64_t) ? call.give(epoch::advance()) : EINVAL;
 }
 
 // Writing would install extent hooks, which could not be honoured.
 int create_arena(const Call& call) {
   if (call.writes()) return EPERM;
-  for (unsigned old = 1; old < arenas_created; ++old) {
-    if (destroyed[old] && destroyed[old].exchange(false)) return call.give(old);
-  }
-  for (unsigned next = arenas_created; next < kMaxArenas;) {
-    if (arenas_created.compare_exchange_weak(next, next + 1)) return call.give(next);
-  }
-  return EAGAIN;
+  const std::optional<unsigned> arena = created::create();
+  return arena ? call.give(*arena) : EAGAIN;
 }
 
-bool exists(size_t arena) { return arena == 0 || (arena < arenas_created && !destroyed[arena]); }
-
-// Only the number goes. Blocks that were allocated under it stay valid.
-int destroy_arena(const Call& call) {
+template <bool (*kOrder)(size_t arena)>
+int order_to_arena(const Call& call) {
   if (call.reads() || call.writes()) return EPERM;
-  const bool created = call.arena != 0 && call.arena < arenas_created;
-  return created && !destroyed[call.arena].exchange(true) ? 0 : EFAULT;
+  return kOrder(call.arena) ? 0 : EFAULT;
 }
 
 int bind_thread(const Call& call) {
-  unsigned arena = thread_arena;
+  unsigned arena = owners::current;
   if (call.new_value != nullptr && !call.take(arena)) return EINVAL;
-  if (const int error = call.give(thread_arena)) return error;
-  if (call.new_value != nullptr && !exists(arena)) return EFAULT;
-  thread_arena = arena;
-  return 0;
+  if (const int error = call.give(owners::current)) return error;
+  return call.new_value == nullptr || created::bind_thread(arena) ? 0 : EFAULT;
 }
 
 int look_up_arena(const Call& call) {
   const void* block = nullptr;
-  return call.take(block) && process::owns(block) ? call.give(0U) : EINVAL;
+  return call.take(block) && process::owns(block) ? call.give(owners::owner_of(block)) : EINVAL;
 }
 
 // Nothing decays with time.
@@ -176,31 +136,29 @@ int forget_cache(const Call& call) {
 
 constexpr Control kControls[] = {
     {"epoch", advance_epoch},
-    {"stats.allocated", figure<&Totals::live_bytes>},
-    {"stats.active", figure<&Totals::active_bytes>},
-    {"stats.resident", figure<&Totals::mapped_bytes>},
-    {"stats.mapped", figure<&Totals::mapped_bytes>},
-    {"stats.metadata", figure<&Totals::metadata_bytes>},
+    {"stats.allocated", figure<epoch::kLive>},
+    {"stats.active", figure<epoch::kActive>},
+    {"stats.resident", figure<epoch::kMapped>},
+    {"stats.mapped", figure<epoch::kMapped>},
+    {"stats.metadata", figure<epoch::kMetadata>},
     {"stats.retained", constant<size_t{0}>},
-    {"stats.arenas.<arena>.resident", figure<&Totals::mapped_bytes>},
-    {"stats.arenas.<arena>.mapped", figure<&Totals::mapped_bytes>},
+    {"stats.arenas.<arena>.resident", figure<epoch::kMapped>},
+    {"stats.arenas.<arena>.mapped", figure<epoch::kMapped>},
     {"stats.arenas.<arena>.retained", constant<size_t{0}>},
-    {"stats.arenas.<arena>.base", figure<&Totals::metadata_bytes>},
+    {"stats.arenas.<arena>.base", figure<epoch::kMetadata>},
     {"stats.arenas.<arena>.internal", constant<size_t{0}>},
-    {"stats.arenas.<arena>.tcache_bytes", figure<&Totals::cached_bytes>},
+    {"stats.arenas.<arena>.tcache_bytes", figure<epoch::kCached>},
     {"stats.arenas.<arena>.dirty_decay_ms", constant<kNever>},
     {"stats.arenas.<arena>.muzzy_decay_ms", constant<kNever>},
-    {"stats.arenas.<arena>.small.allocated", small_bytes},
-    {"stats.arenas.<arena>.large.allocated", figure<&Totals::large_bytes>},
-    {"stats.arenas.<arena>.pactive",
-     [](const Call& call) { return call.read_only(summary(call).active_bytes / kTileSize); }},
-    {"stats.arenas.<arena>.pdirty",
-     [](const Call& call) { return call.read_only(summary(call).idle_bytes() / kTileSize); }},
+    {"stats.arenas.<arena>.small.allocated", figure<epoch::kSmall>},
+    {"stats.arenas.<arena>.large.allocated", figure<epoch::kLarge>},
+    {"stats.arenas.<arena>.pactive", figure<epoch::kActive, kTileSize>},
+    {"stats.arenas.<arena>.pdirty", figure<epoch::kIdle, kTileSize>},
     {"stats.arenas.<arena>.pmuzzy", constant<size_t{0}>},
-    {"stats.arenas.<arena>.bins.<bin>.curregs", class_blocks},
-    {"stats.arenas.<arena>.bins.<bin>.curslabs", class_runs},
+    {"stats.arenas.<arena>.bins.<bin>.curregs", count_in_bin<&epoch::Bin::blocks>},
+    {"stats.arenas.<arena>.bins.<bin>.curslabs", count_in_bin<&epoch::Bin::slabs>},
 
-    {"arenas.narenas", [](const Call& call) { return call.read_only(arena_count()); }},
+    {"arenas.narenas", [](const Call& call) { return call.read_only(created::count()); }},
     {"arenas.create", create_arena},
     {"arenas.lookup", look_up_arena},
     {"arenas.quantum", constant<heap::kMinAlignment>},
@@ -213,17 +171,16 @@ constexpr Control kControls[] = {
     {"arenas.bin.<bin>.size",
      [](const Call& call) { return call.read_only<size_t>(heap::kClasses[call.tag].size); }},
     {"arenas.bin.<bin>.nregs",
-     [](const Call& call) { return call.read_only<uint32_t>(heap::kClasses[call.tag].blocks); }},
+     [](const Call& call) { return call.read_only<uint32_t>(epoch::slab_of(call.tag).blocks); }},
     {"arenas.bin.<bin>.slab_size",
-     [](const Call& call) {
-       return call.read_only(heap::kClasses[call.tag].tiles.in_slabs * heap::kTileSize);
-     }},
+     [](const Call& call) { return call.read_only(epoch::slab_of(call.tag).bytes); }},
 
     {"arena.<arena>.purge", purge},
-    {"arena.<arena>.destroy", destroy_arena},
+    {"arena.<arena>.reset", order_to_arena<created::reset>},
+    {"arena.<arena>.destroy", order_to_arena<created::destroy>},
     {"arena.<arena>.initialized",
      [](const Call& call) {
-       return call.read_only(call.arena == kAllArenas || exists(call.arena));
+       return call.read_only(call.arena == kAllArenas || created::exists(call.arena));
      }},
     {"thread.arena", bind_thread},
 
@@ -284,7 +241,5 @@ constexpr Control kControls[] = {
 }  // namespace
 
 std::span<const Control> all() { return kControls; }
-
-unsigned arena_count() { return arenas_created; }
 
 }  // namespace hugeslab::api::controls

@@ -74,7 +74,4 @@ struct Control {
 
 std::span<const Control> all();
 
-// One past the highest number that an arena has had.
-unsigned arena_count();
-
 }  // namespace hugeslab::api::controls

@@ -3,6 +3,7 @@
 
 #include "api/blocks.hpp"
 #include "api/controls.hpp"
+#include "api/created.hpp"
 
 using namespace hugeslab;
 using namespace api::controls;
@@ -41,7 +42,7 @@ int answer(std::span<const size_t> mib, Call call) {
       if (index >= heap::kLastClass) return ENOENT;
       call.tag = index + 1;
     } else {
-      const size_t count = arena_count();  // as an index, the older way to say all
+      const size_t count = api::created::count();  // as an index, the older way to say all
       if (index > count && index != kAllArenas && index != kDestroyedArenas) return ENOENT;
       call.arena = index == count ? kAllArenas : index;
     }

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "api/blocks.hpp"
+#include "api/in_force.hpp"
 #include "os/memory.hpp"
 
 using namespace hugeslab;
@@ -58,14 +58,22 @@ HUGESLAB_EXPORT [[gnu::aligned(64)]] void* malloc(size_t size) noexcept {
 
 HUGESLAB_EXPORT [[gnu::aligned(64)]] void free(void* block) noexcept { api::release(block); }
 
-HUGESLAB_EXPORT void free_sized(void* block, size_t size) noexcept {
+// Those two under names that nothing can replace.
+[[gnu::alias("malloc"), gnu::malloc, gnu::alloc_size(1)]] static void* own_malloc(
+    size_t size) noexcept;
+[[gnu::alias("free")]] static void own_free(void* block) noexcept;
+
+[[gnu::always_inline]] static inline void release_sized(void* block, size_t size) {
+  if (auto* const chosen = api::in_force(free); chosen != own_free) [[unlikely]]
+    return chosen(block);
   api::expect_size(block, size);
   api::release(block);
 }
 
+HUGESLAB_EXPORT void free_sized(void* block, size_t size) noexcept { release_sized(block, size); }
+
 HUGESLAB_EXPORT void free_aligned_sized(void* block, size_t, size_t size) noexcept {
-  api::expect_size(block, size);
-  api::release(block);
+  release_sized(block, size);
 }
 
 HUGESLAB_EXPORT void* calloc(size_t count, size_t size) noexcept {
@@ -75,7 +83,8 @@ HUGESLAB_EXPORT void* calloc(size_t count, size_t size) noexcept {
 HUGESLAB_EXPORT void* realloc(void* block, size_t size) noexcept { return resize(block, size); }
 
 HUGESLAB_EXPORT void* reallocarray(void* block, size_t count, size_t size) noexcept {
-  return __builtin_mul_overflow(count, size, &size) ? fail(ENOMEM) : resize(block, size);
+  return __builtin_mul_overflow(count, size, &size) ? fail(ENOMEM)
+                                                    : api::in_force(realloc)(block, size);
 }
 
 HUGESLAB_EXPORT int posix_memalign(void** out, size_t alignment, size_t size) noexcept {
@@ -104,7 +113,9 @@ HUGESLAB_EXPORT void* pvalloc(size_t size) noexcept {
 }
 
 HUGESLAB_EXPORT size_t malloc_usable_size(void* block) noexcept {
-  return block != nullptr ? api::usable_size(block) : 0;
+  if (block == nullptr) return 0;
+  const size_t size = api::kChecked ? 0 : process::malloc_arena.heap.try_usable_size(block);
+  return size != 0 || api::is_foreign(block) ? size : api::usable_size_slowly(block);
 }
 
 // Programs that wrap some of the family call these for the real thing. Their blocks must be ours.
@@ -121,6 +132,21 @@ HUGESLAB_EXPORT void* __libc_memalign(size_t alignment, size_t size) noexcept {
 }
 
 // For programs linked before glibc 2.26.
-HUGESLAB_EXPORT void cfree(void* block) noexcept { api::release(block); }
+HUGESLAB_EXPORT void cfree(void* block) noexcept { api::in_force(free)(block); }
 
 }  // extern "C"
+
+// Another address proves nothing: it may be a wrapper's, or a stub's in a program that is not
+// position-independent.
+bool api::malloc_is_foreign() noexcept {
+  enum class Verdict { kUnknown, kOurs, kForeign };
+  static constinit std::atomic<Verdict> verdict = Verdict::kUnknown;
+  if (in_force(malloc) == own_malloc) [[likely]]
+    return false;
+  if (verdict == Verdict::kUnknown) {
+    void* const probe = in_force(malloc)(1);
+    if (probe != nullptr) verdict = process::owns(probe) ? Verdict::kOurs : Verdict::kForeign;
+    in_force(free)(probe);
+  }
+  return verdict == Verdict::kForeign;
+}

@@ -1,6 +1,7 @@
 # The entry points, compiled once for the release library and once for the checked one.
 api_src = files('malloc.cpp')
 api_src += files('glibc.cpp', 'jemalloc.cpp', 'mallctl.cpp', 'controls.cpp')
+api_src += files('created.cpp', 'epoch.cpp', 'owners.cpp')
 api_src += files('alloc.cpp', 'figures.cpp', 'open.cpp', 'ranges.cpp', 'region.cpp', 'verify.cpp')
 release_src = api_src + files('blocks.cpp')
 

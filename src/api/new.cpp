@@ -2,7 +2,7 @@
 // names, as the standard says, so that a program which replaces only the four gets them all.
 #include <new>
 
-#include "api/blocks.hpp"
+#include "api/in_force.hpp"
 #include "api/new_failure.hpp"
 
 // Weak, so that a replacement also links against the static library.
@@ -14,12 +14,16 @@ using std::nothrow_t;
 
 namespace {
 
+void* allocate_slowly(size_t size, size_t alignment) {
+  if (api::malloc_is_foreign()) [[unlikely]]
+    return api::allocate_foreign(size, alignment);
+  return alignment <= heap::kMinAlignment ? api::allocate_slowly(size)
+                                          : api::allocate_aligned_slowly(size, alignment);
+}
+
 [[gnu::noinline]] void* allocate_or_throw(size_t size, size_t alignment) {
   while (true) {
-    void* const block = alignment <= heap::kMinAlignment
-                            ? api::allocate_slowly(size)
-                            : api::allocate_aligned_slowly(size, alignment);
-    if (block != nullptr) return block;
+    if (void* const block = allocate_slowly(size, alignment)) return block;
     api::handle_new_failure();
   }
 }
@@ -48,10 +52,10 @@ HUGESLAB_REPLACEABLE [[gnu::aligned(64)]] void* operator new(size_t size, align_
   return allocate_or_throw(size, static_cast<size_t>(alignment));
 }
 HUGESLAB_REPLACEABLE [[gnu::aligned(64)]] void operator delete(void* block) noexcept {
-  api::release(block);
+  api::release_derived(block);
 }
 HUGESLAB_REPLACEABLE [[gnu::aligned(64)]] void operator delete(void* block, align_val_t) noexcept {
-  api::release(block);
+  api::release_derived(block);
 }
 
 // Those two under names that nothing can replace.
@@ -63,11 +67,10 @@ HUGESLAB_REPLACEABLE [[gnu::aligned(64)]] void operator delete(void* block, alig
 template <class... Alignment>
 [[gnu::always_inline]] static inline void delete_unsized(void* block, Alignment... alignment) {
   using Delete = void (*)(void*, Alignment...) noexcept;
-  Delete chosen = operator delete;
-  asm("" : "+r"(chosen));  // or the compiler would answer for the linker
+  const Delete chosen = api::in_force(static_cast<Delete>(operator delete));
   if (chosen != static_cast<Delete>(own_delete)) [[unlikely]]
     return chosen(block, alignment...);
-  api::release(block);
+  api::release_derived(block);
 }
 
 HUGESLAB_REPLACEABLE void* operator new[](size_t size) { return operator new(size); }

@@ -39,6 +39,7 @@ process::Arena* open(const char* name) {
   }
   if (!serves_malloc()) throw Error(kNotServing, ENOTSUP);
 
+  const owners::Scope for_good(0);
   // Before the turn, since it waits for the loader's lock.
   if (find_open(name) == nullptr) populate_code();
   // Even to find one: an arena is listed before it is published.

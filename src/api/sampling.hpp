@@ -23,9 +23,12 @@ inline void watch(const void* block, bool watched) {
 // is next freed.
 [[gnu::noinline]] inline void release(const void* block) noexcept {
   profile::forget(block);
-  if (profile::may_have_sample_in_tile_of(block)) return;
+  const auto still_wanted = [&] {
+    return owners::in_use || profile::may_have_sample_in_tile_of(block);
+  };
+  if (still_wanted()) return;
   watch(block, false);
-  if (profile::may_have_sample_in_tile_of(block)) watch(block, true);
+  if (still_wanted()) watch(block, true);
 }
 
 // A block that gains or loses room is a new one: its chance was that of its old size.
@@ -45,6 +48,8 @@ inline void note_allocation(const void* block, size_t size) {
 
 // Before the heap gets the block.
 inline void note_release(const void* block) {
+  if (owners::in_use.load(std::memory_order_relaxed)) [[unlikely]]
+    owners::forget(block);
   if (profile::is_on()) [[unlikely]]
     profiled::release(block);
 }

@@ -265,6 +265,136 @@ static void short_lived_arenas(void) {
   EXPECT(!get(name, sizeof(bool)));
 }
 
+// With no thread cache, which jemalloc would want flushed before a reset.
+static int flags_for(unsigned arena) { return (int)((arena + 1) << 20 | 1 << 8); }
+
+static unsigned arena_of(void* block) {
+  unsigned arena = 0;
+  size_t size = sizeof arena;
+  EXPECT(mallctl("arenas.lookup", &arena, &size, &block, sizeof block) == 0);
+  return arena;
+}
+
+// The purge empties the checked library's quarantine.
+static size_t left_allocated(void) {
+  EXPECT(order(4096, "purge", NULL, 0) == 0);
+  return figure("stats.allocated");
+}
+
+// Leaves blocks of every kind in the arena. Others it frees, and `kept` may take their places.
+static void fill_arena(unsigned arena, uint64_t* random, char** kept, size_t count,
+                       int kept_flags) {
+  for (size_t i = 0; i < count; ++i) {
+    const size_t size = random_size(random, i % 200 == 0 ? 20 : 12);
+    char* block = mallocx(size, flags_for(arena) | (i % 7 == 0 ? 8 | kZero : 0));
+    if (i % 5 == 0) block = rallocx(block, 3 * size, flags_for(arena));
+    EXPECT(arena_of(memset(block, 1, size)) == arena);
+    if (i % 3 == 0) dallocx(block, flags_for(arena));
+    if (i % 3 == 1 && i % 2 == 0) free(block);
+    EXPECT(mallctl("thread.tcache.flush", NULL, NULL, NULL, 0) == 0);
+    kept[i] = memset(mallocx(size < 32 ? 32 : size, kept_flags), (int)(i % 100 + 2), 32);
+  }
+}
+
+static void* drop_arenas(void* index) {
+  enum { kCount = 1500 };
+  char* kept[kCount];
+  uint64_t random = (uintptr_t)index;
+  const unsigned other = get("arenas.create", sizeof(unsigned));
+  for (int round = 0; round < 12; ++round) {
+    const unsigned arena = get("arenas.create", sizeof(unsigned));
+    for (int use = 0; use < 2; ++use) {
+      fill_arena(arena, &random, kept, kCount, round % 2 ? flags_for(other) : 0);
+      EXPECT(order(arena, use == 0 ? "reset" : "destroy", NULL, 0) == 0);
+      // Had one of the others been freed, these would overwrite it.
+      for (size_t size = 32; size < 4096; size += 16) {
+        memset(mallocx(size, flags_for(other)), 0, size);
+      }
+      for (size_t i = 0; i < kCount; ++i) {
+        EXPECT(all_are(kept[i], 0, 32, (char)(i % 100 + 2)));
+        EXPECT((arena_of(kept[i]) == other) == round % 2);
+        dallocx(kept[i], 1 << 8);
+      }
+    }
+  }
+  EXPECT(order(other, "destroy", NULL, 0) == 0);
+  return NULL;
+}
+
+// Arenas go with their blocks, and with no others.
+static void drop_on(size_t threads) {
+  const size_t before = figure("stats.allocated");
+  on_threads(threads, drop_arenas);
+  EXPECT(left_allocated() < before + MIB);
+  EXPECT(order(0, "reset", NULL, 0) == EFAULT);
+}
+
+static void dropping(void) { drop_on(1); }
+static void dropping_together(void) { drop_on(4); }
+
+static unsigned shared_arena;
+
+static void* allocate_while_bound(void* unused) {
+  EXPECT(bind_thread(shared_arena) == 0 && order(shared_arena, "destroy", NULL, 0) == EFAULT);
+  EXPECT(mallctl("thread.tcache.flush", NULL, NULL, NULL, 0) == 0);
+  for (int i = 0; i < 3000; ++i) {
+    void* const blocks[] = {malloc(1000), calloc(1, 100), realloc(malloc(10), 300),
+                            aligned_alloc(64, 640)};
+    for (size_t each = 0; each < 4; ++each) EXPECT(arena_of(blocks[each]) == shared_arena);
+  }
+  void* const apart = mallocx(1000, flags_for(0));
+  EXPECT(arena_of(apart) == 0);
+  dallocx(apart, flags_for(0));
+  return unused;
+}
+
+// The threads end while they are bound.
+static void bound_threads(void) {
+  const size_t before = figure("stats.allocated");
+  shared_arena = get("arenas.create", sizeof(unsigned));
+  on_threads(3, allocate_while_bound);
+  EXPECT(figure("stats.allocated") > before + 16 * MIB);
+  EXPECT(order(shared_arena, "destroy", NULL, 0) == 0);
+  EXPECT(left_allocated() < before + MIB);
+}
+
+static size_t of_bin(const char* format, unsigned bin, size_t size) {
+  char name[64];
+  snprintf(name, sizeof name, format, bin);
+  return get(name, size);
+}
+
+// Redis and Valkey subtract these from each other, unsigned, while their other threads run on.
+static void invariants(void) {
+  enum { kBlocks = 3000 };
+  static void* blocks[kBlocks];
+  uint64_t random = 1;
+  for (int round = 0; round < 20; ++round) {
+    for (int i = 0; i < kBlocks; ++i) blocks[i] = malloc(random_size(&random, 10 + round % 8));
+    const size_t allocated = figure("stats.allocated");
+    size_t blocks_of[256];
+    const unsigned bins = get("arenas.nbins", sizeof(unsigned));
+    for (unsigned bin = 0; bin < bins; ++bin) {
+      blocks_of[bin] = of_bin("stats.arenas.4096.bins.%u.curregs", bin, sizeof(size_t));
+    }
+    for (int i = 0; i < kBlocks; ++i) {
+      if (i % 10 != 0 || round % 2) free(blocks[i]);
+    }
+    const size_t active = get("stats.active", sizeof(size_t));
+    size_t in_slabs = 0;
+    for (unsigned bin = 0; bin < bins; ++bin) {
+      const size_t slabs = of_bin("stats.arenas.4096.bins.%u.curslabs", bin, sizeof(size_t));
+      const size_t places = of_bin("arenas.bin.%u.nregs", bin, sizeof(uint32_t));
+      const size_t slab_size = of_bin("arenas.bin.%u.slab_size", bin, sizeof(size_t));
+      EXPECT(slabs <= blocks_of[bin] && blocks_of[bin] <= slabs * places);
+      EXPECT(places == slab_size / of_bin("arenas.bin.%u.size", bin, sizeof(size_t)));
+      in_slabs += slabs > 0 ? (slabs - 1) * slab_size : 0;
+    }
+    EXPECT(allocated <= active && active <= get("stats.mapped", sizeof(size_t)));
+    EXPECT(in_slabs <= active + active / 32);
+  }
+}
+
 static void mibs(void) {
   size_t mib[8], depth = 8, previous = 0;
   EXPECT(mallctlnametomib("arenas.bin.0.size", mib, &depth) == 0 && depth == 4);
@@ -369,9 +499,15 @@ static void reports(void) {
 }
 
 int main(int argc, char** argv) {
-  const struct Case cases[] = {
-      CASE(sizes),   CASE(early),   CASE(moving),    CASE(in_place),           CASE(errors),
-      CASE(types),   CASE(mibs),    CASE(own_arena), CASE(statistics),         CASE(cron),
-      CASE(reports), CASE(zeroing), CASE(settings),  CASE(short_lived_arenas), {NULL, NULL}};
+  const struct Case cases[] = {CASE(sizes),         CASE(early),
+                               CASE(moving),        CASE(in_place),
+                               CASE(errors),        CASE(types),
+                               CASE(mibs),          CASE(own_arena),
+                               CASE(statistics),    CASE(cron),
+                               CASE(reports),       CASE(zeroing),
+                               CASE(settings),      CASE(short_lived_arenas),
+                               CASE(dropping),      CASE(dropping_together),
+                               CASE(bound_threads), CASE(invariants),
+                               {NULL, NULL}};
   return run_case(cases, argc, argv);
 }

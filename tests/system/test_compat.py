@@ -71,13 +71,22 @@ def test_static_link_leaves_out_glibcs_malloc(build, tmp_path):
 
 @pytest.mark.parametrize(
     "case",
-    "sizes early moving zeroing errors types settings own_arena short_lived_arenas".split(),
+    "sizes early moving zeroing errors types settings invariants".split()
+    + "own_arena short_lived_arenas dropping bound_threads".split(),
 )
 @pytest.mark.parametrize("library", ["library", "checked", "jemalloc"])
 def test_jemalloc_names_act_as_on_jemalloc(build, library, case):
     env = build.environment()
     env["LD_PRELOAD"] = JEMALLOC if library == "jemalloc" else str(getattr(build, library))
     assert run(build.program("jemalloc_names"), case, env=env).stderr == ""
+
+
+@pytest.mark.parametrize("case", ["dropping_together", "bound_threads"])
+@pytest.mark.parametrize(
+    "setting", [{}, {"HUGESLAB_PROFILE": "4KiB"}, {"GLIBC_TUNABLES": "glibc.pthread.rseq=0"}]
+)
+def test_threads_drop_created_arenas_on_every_path(build, case, setting):
+    run(build.program("jemalloc_names"), case, env=build.environment() | setting)
 
 
 @pytest.mark.parametrize("library", ["library", "checked"])

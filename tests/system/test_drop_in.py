@@ -43,6 +43,13 @@ def test_dlopen_leaves_the_programs_allocator_alone_and_says_so(build):
     assert "another allocator serves malloc" in result.stderr
 
 
+@pytest.mark.parametrize("library", ["library", "checked"])
+def test_derived_functions_follow_the_programs_own_malloc(build, library):
+    result = run([build.program("own_malloc")], build.environment(library=getattr(build, library)))
+    assert result.returncode == 0, result.stderr
+    assert "another allocator serves malloc" in result.stderr
+
+
 @pytest.mark.parametrize("limit", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
 @pytest.mark.parametrize("size", [96 * MIB, 512 * MIB])
 def test_a_resource_limit_ends_in_enomem(build, limit, size):

@@ -7,6 +7,7 @@
 
 #include "api/checked/extras.hpp"
 #include "api/checked/quarantine.hpp"
+#include "api/in_force.hpp"
 #include "api/new_failure.hpp"
 #include "api/sampling.hpp"
 #include "api/startup.hpp"
@@ -82,10 +83,10 @@ void* allocate(const heap::Request& request, process::Arena* arena) noexcept {
   wrapped.size = wrapped.alignment + request.size + kCanaryBytes;
   const bool possible = request.size <= kMaxSize && request.alignment <= kMaxSize;
   void* const carrier = possible ? allocate_carrier(wrapped, arena) : nullptr;
-  void* const block = carrier != nullptr
-                          ? Header::place(carrier, wrapped.alignment, request.size).block()
-                          : nullptr;
+  void* block = carrier != nullptr ? Header::place(carrier, wrapped.alignment, request.size).block()
+                                   : nullptr;
   note_allocation(block, request.size);
+  block = assign_owner(block, arena);
   if (block == nullptr) errno = ENOMEM;
   return block;
 }
@@ -112,7 +113,7 @@ void check_size(const void* block, size_t size) noexcept {
   const bool comparable = new_is_ours<>() && new_is_ours<align_val_t>() &&
                           new_is_ours<const nothrow_t&>() &&
                           new_is_ours<align_val_t, const nothrow_t&>();
-  if (block == nullptr || !comparable || checked::is_inherited(block)) return;
+  if (block == nullptr || !comparable || is_foreign(block) || checked::is_inherited(block)) return;
   if (const size_t actual = Header::of(block, "free").size(); actual != size) {
     os::die("wrong size for block %p (%zu bytes): freed as %zu bytes", block, actual, size);
   }
