@@ -24,7 +24,8 @@ constexpr std::array kDaemonKeys = {"socket"};
 constexpr std::array kArenaKeys = {"cores",        "per_core", "size",          "backing",
                                    "instances",    "users",    "groups",        "if_unavailable",
                                    "when_full",    "children", "threaded_fork", "grant_userfaultfd",
-                                   "page_aligned", "profile",  "lock_process",  "page_size"};
+                                   "page_aligned", "profile",  "lock_process",  "page_size",
+                                   "shared"};
 constexpr char kNameCharacters[] =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
 
@@ -240,10 +241,41 @@ void read_arena_key(const Entry& entry, Arena& arena) {
     arena.profile = read_profile(entry);
   } else if (entry.key == "lock_process") {
     arena.lock_process = read_flag(entry);
+  } else if (entry.key == "shared") {
+    arena.shared = read_flag(entry);
   } else {
     unknown_key(entry, fmt::format("in arena {:?}", arena.name), kArenaKeys);
   }
 }
+
+// Null for a key that does not apply to sharing, or that says what is so anyway.
+const char* conflict_with_sharing(std::string_view key, const Arena& arena) {
+  if ((key == "backing" && arena.backing != Backing::kReserved) ||
+      (key == "if_unavailable" && arena.if_unavailable != IfUnavailable::kRefuse)) {
+    return "only the daemon can give it to all";
+  }
+  if (key == "instances" && arena.instances != 1) return "all who open it get the same instance";
+  if (key == "when_full" && arena.when_full != WhenFull::kFail) return "it never grows";
+  if (key == "children" || key == "threaded_fork" ||
+      (key == "grant_userfaultfd" && arena.grant_userfaultfd)) {
+    return "a forked child shares it too";
+  }
+  if (key == "page_aligned") return "it never serves malloc";
+  if (key == "profile" && arena.profile != 0) return "no one process sees its blocks come and go";
+  return nullptr;
+}
+
+void make_shared(Arena& arena, std::span<const Entry> keys) {
+  for (const Entry& entry : keys) {
+    if (const char* conflict = conflict_with_sharing(entry.key, arena)) {
+      fail(entry.where,
+           fmt::format("arena {:?} is shared, so {}. Remove {}.", arena.name, conflict, entry.key));
+    }
+  }
+  arena.when_full = WhenFull::kFail;
+}
+
+bool is_shared(const Entry& table) { return (*table.value->as_table())["shared"] == true; }
 
 Arena read_arena(const Entry& table, const std::string& path) {
   if (!is_arena_name(table.key)) {
@@ -254,7 +286,8 @@ Arena read_arena(const Entry& table, const std::string& path) {
   Arena arena;
   arena.name = table.key;
   arena.where = table.where;
-  for (const Entry& entry : entries(table, "[arena.NAME]", path)) {
+  const std::vector<Entry> keys = entries(table, "[arena.NAME]", path);
+  for (const Entry& entry : keys) {
     read_arena_key(entry, arena);
     if (arena.size != 0 && arena.per_core != 0) {
       fail(entry.where,
@@ -273,6 +306,7 @@ Arena read_arena(const Entry& table, const std::string& path) {
                        arena.name));
     }
   }
+  if (arena.shared) make_shared(arena, keys);
   if (arena.size == 0 && arena.per_core == 0) {
     fail(table.where, fmt::format(R"(arena {:?} has no size. Add size = "1GiB" for the total, or )"
                                   R"(per_core = "256MiB".)",
@@ -406,6 +440,15 @@ Config parse(std::string_view text, const std::string& path) {
   return config;
 }
 
+Config load_for_malloc(const std::string& path, std::string_view name) {
+  Config config = load_one(path, name);
+  if (name.empty() || !config.arenas[0].shared) return config;
+  fail(config.arenas[0].where,
+       fmt::format("arena {:?} is shared, so it can't serve malloc. Choose another or none for "
+                   "that, and open this one with hugeslab_arena_open.",
+                   name));
+}
+
 Config load_one(const std::string& path, std::string_view name) {
   return parse_one(read_text(path), path, name);
 }
@@ -418,10 +461,11 @@ Config parse_one(std::string_view text, const std::string& path, std::string_vie
   std::string names;
   read_outline(root, config, is_misplaced, [&](const Entry& table) {
     require_table(table, "[arena.NAME]");
-    if (name.empty() || table.key == name) tables.push_back(table);
+    if (name.empty() ? !is_shared(table) : table.key == name) tables.push_back(table);
     names.append(names.empty() ? "" : ", ").append(table.key);
   });
   if (names.empty()) return parse(text, path);  // fails, and names the likely slip
+  if (tables.empty() && name.empty()) return config;
   if (tables.empty()) {
     throw Error(
         fmt::format("{}: there is no arena {:?}. Add it, or open one of: {}.", path, name, names),

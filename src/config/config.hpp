@@ -59,12 +59,13 @@ struct Arena {
   bool grant_userfaultfd = false;  // the daemon passes /dev/userfaultfd to whoever may lease
   size_t profile = 0;              // mean bytes between samples; 0 is off
   bool lock_process = false;
+  bool shared = false;  // one instance for all who open it; then `when_full` is kFail
 };
 
 struct Config {
   std::string path;
   std::string socket = kDefaultSocket;
-  std::vector<Arena> arenas;  // at least one, in the file's order
+  std::vector<Arena> arenas;  // in the file's order
 };
 
 bool is_arena_name(std::string_view name);
@@ -74,8 +75,11 @@ Config load(const std::string& path);
 Config parse(std::string_view text, const std::string& path);
 
 // For a library, which may be older than the file: the socket and that one arena. It passes over
-// the other arenas, and what it doesn't know outside them. An empty name is the only arena's.
+// the other arenas, and what it doesn't know outside them. An empty name is that of the only
+// arena that is not shared; if all are, there is none.
 Config load_one(const std::string& path, std::string_view name);
 Config parse_one(std::string_view text, const std::string& path, std::string_view name);
+// As load_one, but a shared arena is an error.
+Config load_for_malloc(const std::string& path, std::string_view name);
 
 }  // namespace hugeslab::config

@@ -11,7 +11,9 @@
 #include <algorithm>
 
 #include "daemon/log.hpp"
+#include "daemon/shared.hpp"
 #include "lease/client.hpp"
+#include "lease/members.hpp"
 
 namespace hugeslab::daemon {
 namespace {
@@ -39,7 +41,7 @@ std::string describe(const config::Plan& plan) {
 
 // A description of its own, so that its lock goes when the client's last mapping does.
 os::Fd open_for_client(const os::Fd& file, const std::string& arena) {
-  os::Fd copy(open(path_of(file).c_str(), O_RDWR | O_CLOEXEC));
+  os::Fd copy = os::reopen(file.get());
   if (!copy || flock(copy.get(), LOCK_SH | LOCK_NB) != 0) {
     throw_errno(fmt::format("hugeslabd can't reopen arena \"{}\" through /proc", arena));
   }
@@ -57,6 +59,7 @@ bool is_running(const os::Fd& pidfd) {
 }
 
 std::string holder(const lease::InstanceStatus& facts) {
+  if (facts.sharing) return "all who share it";
   return fmt::format("pid {} (user {})", facts.pid, facts.user);
 }
 
@@ -100,6 +103,7 @@ void Inventory::adopt() {
   for (const auto& arena : lease::read_report(records_.load(kRecord)).arenas) {
     for (const lease::InstanceStatus& facts : arena.instances) {
       auto stored = files.extract(facts.inode);
+      if (!stored && facts.sharing) adopt_from_holders(arena.name, facts);
       if (!stored) continue;
       // Whatever is not known to be untouched counts as leased, until its lock says otherwise.
       const bool ready = facts.state == "ready";
@@ -112,6 +116,18 @@ void Inventory::adopt() {
   }
   // These are left to whoever may be using them; the kernel frees the pages after that.
   for (const auto& [inode, file] : files) supervisor_.forget(file);
+}
+
+// While it has holders there must be no second instance, whether or not its file can be had.
+void Inventory::adopt_from_holders(const std::string& arena, const lease::InstanceStatus& facts) {
+  if (!is_held(facts)) return;
+  Slot& slot = slots_.emplace_back(Slot{arena, State::kLeased, facts, recover_file(facts)});
+  if (!slot.file) {
+    return log(LOG_WARNING, "arena \"{}\": nobody can join it until its holders have ended", arena);
+  }
+  supervisor_.store(slot.file);
+  watch_lease(slot);
+  log(LOG_INFO, "arena \"{}\": adopted the shared instance from a holder", arena);
 }
 
 void Inventory::update(const Catalog& catalog) {
@@ -171,7 +187,7 @@ bool Inventory::reclaim(const Offer& offer) {
 
 // True if the lease has ended.
 bool Inventory::probe(Slot& slot) {
-  if (!is_unmapped(slot.file)) return false;
+  if (slot.file ? !is_unmapped(slot.file) : is_held(slot.facts)) return false;
   if (slot.lessee && is_running(slot.lessee->pidfd)) {
     slot.lessee->unmapped = slot.lessee->unmapped.value_or(Clock::now());
     if (Clock::now() < *slot.lessee->unmapped + kExecTime) return false;
@@ -254,22 +270,79 @@ void Inventory::trim_pool(Pool& pool) {
 
 std::optional<lease::Instance> Inventory::lease(const Offer& offer, const Peer& peer,
                                                 const lease::Wish& wish) {
-  const auto slot = std::ranges::find_if(slots_, [&](const Slot& each) {
-    return each.arena == offer.arena.name && each.state == State::kReady;
-  });
-  if (slot == slots_.end() || (wish.spare && !has_spare(offer))) return std::nullopt;
+  Slot* const slot = find_ready(offer);
+  if (slot == nullptr || (wish.spare && !has_spare(offer))) return std::nullopt;
 
   os::Fd file = open_for_client(slot->file, slot->arena);
-  slot->state = State::kLeased;
-  slot->facts.pid = peer.pid;
-  slot->facts.uid = peer.uid;
-  slot->facts.user = peer.user();
-  save();
-  watch_lease(*slot);
+  begin_lease(*slot, peer);
   if (!wish.layout.empty()) watch_lessee(*slot, wish.layout);
   log(LOG_NOTICE, "arena \"{}\": leased to {}: {}", slot->arena, holder(slot->facts),
       describe(slot->facts.plan));
   return lease::Instance{std::move(file), slot->facts.plan};
+}
+
+Inventory::Slot* Inventory::find_ready(const Offer& offer) {
+  const auto slot = std::ranges::find_if(slots_, [&](const Slot& each) {
+    return each.arena == offer.arena.name && each.state == State::kReady;
+  });
+  return slot == slots_.end() ? nullptr : &*slot;
+}
+
+void Inventory::begin_lease(Slot& slot, const Peer& peer) {
+  slot.state = State::kLeased;
+  slot.facts.pid = peer.pid;
+  slot.facts.uid = peer.uid;
+  slot.facts.user = peer.user();
+  save();
+  watch_lease(slot);
+}
+
+std::optional<lease::Instance> Inventory::share(const Offer& offer, const Peer& peer,
+                                                const lease::ShareWish& wish) {
+  // The probe keeps a newcomer from finding what the last holder left.
+  const auto held = std::ranges::find_if(slots_, [&](Slot& each) {
+    if (each.arena != wish.arena || each.state != State::kLeased || !each.facts.sharing)
+      return false;
+    if (probe(each)) probe_soon_->ring_within(0s);
+    return each.state == State::kLeased;
+  });
+  if (wish.inode != 0 && (held == slots_.end() || held->facts.inode != wish.inode)) {
+    throw Error(fmt::format("hugeslabd does not know this instance of arena \"{}\". Restart the "
+                            "processes that share it.",
+                            wish.arena),
+                ESTALE);
+  }
+  Slot* const slot = held != slots_.end() ? &*held : begin_sharing(offer, peer, wish);
+  if (slot == nullptr) return std::nullopt;
+  require_layout(wish, slot->facts.sharing.layout);
+  if (!slot->file) {
+    throw Error(fmt::format("shared arena \"{}\" is still in use, but hugeslabd lost its file when "
+                            "it was stopped. End the processes that hold it. Next time restart the "
+                            "daemon in one step (systemctl restart hugeslabd).",
+                            wish.arena),
+                EBUSY);
+  }
+  os::Fd file = open_for_client(slot->file, slot->arena);
+  log(LOG_INFO, "arena \"{}\": shared with pid {} (user {})", slot->arena, peer.pid, peer.user());
+  return lease::Instance{
+      .file = std::move(file), .plan = slot->facts.plan, .address = slot->facts.sharing.address};
+}
+
+// On record as leased before it is written to, and as shared only once its heap is whole. If a
+// step fails, nobody holds it, and the next probe ends the lease.
+Inventory::Slot* Inventory::begin_sharing(const Offer& offer, const Peer& peer,
+                                          const lease::ShareWish& wish) {
+  require_own_layout(wish);
+  Slot* const slot = find_ready(offer);
+  if (slot == nullptr) return nullptr;
+  std::vector<lease::InstanceStatus> others;
+  for (const Slot& each : slots_) {
+    if (each.facts.sharing) others.push_back(each.facts);
+  }
+  begin_lease(*slot, peer);
+  slot->facts.sharing = {format_shared(slot->file, slot->facts.plan, others), wish.layout};
+  save();
+  return slot;
 }
 
 bool Inventory::has_spare(const Offer& offer) const {
@@ -364,9 +437,14 @@ bool Inventory::is_stocking() const {
 lease::Status Inventory::status(const Catalog& catalog) const {
   lease::Status status = {getpid(), catalog.path};
   for (const Offer& offer : catalog.offers) {
-    status.arenas.push_back({offer.arena.name, offer.plan, {}, offer.arena.grant_userfaultfd});
+    status.arenas.push_back(
+        {offer.arena.name, offer.plan, {}, offer.arena.grant_userfaultfd, offer.arena.shared});
   }
   add_instances(status);
+  for (lease::ArenaStatus& arena : status.arenas) {
+    // Anyone may ask, and the address would tell them where the holders' data is.
+    for (lease::InstanceStatus& instance : arena.instances) instance.sharing.address = 0;
+  }
   return status;
 }
 
@@ -378,6 +456,7 @@ void Inventory::add_instances(lease::Status& status) const {
     if (arena == status.arenas.end()) arena = status.arenas.insert(arena, {slot.arena});
     auto& facts = arena->instances.emplace_back(slot.facts);
     facts.state = kWords[static_cast<int>(slot.state)];
+    if (facts.sharing) facts.holders = lease::list_members(slot.file);
     if (slot.state == State::kSpent) facts = {facts.state, facts.plan};
     for (size_t i = 0; slot.refill && i < facts.plan.size(); ++i) {
       facts.filled_pages += slot.refill->filled(i);

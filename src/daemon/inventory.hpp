@@ -5,6 +5,7 @@
 //
 // A file is leased to one process at most. A restart keeps to that because a ready file is in
 // systemd's store and on record as ready, and the record says "leased" before the file is sent.
+// A shared arena has one lease, which all its holders have together.
 #pragma once
 
 #include <future>
@@ -34,6 +35,9 @@ class Inventory {
   // Nothing if no instance is ready. Throws Error.
   std::optional<lease::Instance> lease(const Offer& offer, const Peer& peer,
                                        const lease::Wish& wish);
+  // The same for a shared arena, whose instance may have holders already.
+  std::optional<lease::Instance> share(const Offer& offer, const Peer& peer,
+                                       const lease::ShareWish& wish);
   // Why none is ready; nothing if one is on its way.
   std::optional<Error> why_none(const Offer& offer, const Catalog& catalog,
                                 const lease::Wish& wish) const;
@@ -69,7 +73,7 @@ class Inventory {
     std::string arena;
     State state = State::kSpent;
     lease::InstanceStatus facts = {};
-    os::Fd file = {};
+    os::Fd file = {};                     // none while leased, if a restart has lost a shared one
     bool routine = false;                 // a refill after a lease, to the same plan
     bool surplus = false;                 // more than the catalog asks for
     Clock::time_point since = {};         // filling, or failed
@@ -82,6 +86,10 @@ class Inventory {
   };
 
   void adopt();
+  void adopt_from_holders(const std::string& arena, const lease::InstanceStatus& facts);
+  Slot* find_ready(const Offer& offer);
+  void begin_lease(Slot& slot, const Peer& peer);
+  Slot* begin_sharing(const Offer& offer, const Peer& peer, const lease::ShareWish& wish);
   bool has_spare(const Offer& offer) const;
   void watch_lease(Slot& slot);
   void watch_lessee(Slot& slot, const std::string& layout);

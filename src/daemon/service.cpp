@@ -18,6 +18,16 @@ std::chrono::seconds longest_wait(const Offer& offer) {
   return 30s + 1s * (offer.plan.bytes() / GiB);
 }
 
+// The client may have read another file than the daemon, or a newer one.
+void require_sharing(const Offer& offer, bool shared, const Catalog& catalog) {
+  if (offer.arena.shared == shared) return;
+  throw Error(fmt::format("{}: arena \"{}\" is {} for the daemon, but not for this program. Give "
+                          "both the same file, and run {}.",
+                          offer.arena.where, offer.arena.name, shared ? "private" : "shared",
+                          lease::reload_command(catalog.path)),
+              EINVAL);
+}
+
 }  // namespace
 
 Service::Service(Catalog catalog, const Records& records, Pools& pools)
@@ -51,6 +61,7 @@ void Service::run() {
 std::optional<Answer> Service::handle(const Request& request) {
   const std::string& verb = request.message.verb;
   if (verb == "lease" || verb == "spare") return handle_lease(request);
+  if (verb == "share") return handle_share(request);
   if (verb == "userfaultfd") return handle_userfaultfd(request);
   if (verb == "reload") return handle_reload(request);
   if (verb == "status") return Answer{lease::report(inventory_.status(catalog_))};
@@ -62,6 +73,7 @@ std::optional<Answer> Service::handle(const Request& request) {
 std::optional<Answer> Service::handle_lease(const Request& request) {
   const lease::Wish wish = lease::read_request(request.message);
   const Offer& offer = catalog_.offer_to(request.peer, wish.arena);
+  require_sharing(offer, false, catalog_);
   if (!wish.at_least.empty() && !offer.plan.covers(wish.at_least)) throw lease::misfit(wish.arena);
 
   const auto waited = Clock::now() - request.since;
@@ -73,11 +85,30 @@ std::optional<Answer> Service::handle_lease(const Request& request) {
     report_state();
     return Answer{lease::grant({instance->plan, instance->resumed}), std::move(instance->file)};
   }
+  wait_or_refuse(request, offer, wish);
+  return std::nullopt;
+}
 
-  if (waited < kGrace) return std::nullopt;
+std::optional<Answer> Service::handle_share(const Request& request) {
+  const lease::ShareWish wish = lease::read_share_request(request.message);
+  const Offer& offer = catalog_.offer_to(request.peer, wish.arena);
+  require_sharing(offer, true, catalog_);
+  if (std::optional<lease::Instance> instance = inventory_.share(offer, request.peer, wish)) {
+    report_state();
+    return Answer{lease::grant({.plan = instance->plan, .address = instance->address}),
+                  std::move(instance->file)};
+  }
+  wait_or_refuse(request, offer, {wish.arena});
+  return std::nullopt;
+}
+
+// For a request that has found no instance ready. Returns if it is to wait.
+void Service::wait_or_refuse(const Request& request, const Offer& offer, const lease::Wish& wish) {
+  const auto waited = Clock::now() - request.since;
+  if (waited < kGrace) return;
   const std::optional<Error> reason = inventory_.why_none(offer, catalog_, wish);
   if (reason && !inventory_.reclaim(offer)) throw Error(*reason);
-  if (waited < longest_wait(offer)) return std::nullopt;
+  if (waited < longest_wait(offer)) return;
   throw Error(fmt::format("arena \"{}\" is still being filled after {} s. Raise instances to keep "
                           "a spare ready.",
                           offer.arena.name, longest_wait(offer).count()),

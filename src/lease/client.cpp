@@ -156,10 +156,17 @@ os::Fd take_file(Answer& answer, const std::string& what) {
 Instance acquire(const std::string& socket, const Wish& wish, milliseconds patience) {
   Answer answer = ask(socket, request(wish), "granted", patience);
   os::Fd file = take_file(answer, "arena \"" + wish.arena + '"');
-  auto [plan, resumed] = read_grant(answer.message);
+  Grant grant = read_grant(answer.message);
   // A daemon may not know the key.
-  if (!wish.at_least.empty() && !plan.covers(wish.at_least)) throw misfit(wish.arena);
-  return {.file = std::move(file), .plan = std::move(plan), .resumed = resumed};
+  if (!wish.at_least.empty() && !grant.plan.covers(wish.at_least)) throw misfit(wish.arena);
+  return {.file = std::move(file), .plan = std::move(grant.plan), .resumed = grant.resumed};
+}
+
+Instance share(const std::string& socket, const ShareWish& wish, milliseconds patience) {
+  Answer answer = ask(socket, share_request(wish), "granted", patience);
+  os::Fd file = take_file(answer, "arena \"" + wish.arena + '"');
+  Grant grant = read_grant(answer.message);
+  return {.file = std::move(file), .plan = std::move(grant.plan), .address = grant.address};
 }
 
 os::Fd acquire_userfaultfd(const std::string& socket, const std::string& arena,

@@ -17,6 +17,10 @@ inline constexpr std::chrono::milliseconds kPatience = std::chrono::seconds(20);
 Instance acquire(const std::string& socket, const Wish& wish,
                  std::chrono::milliseconds patience = kPatience);
 
+// The one instance of a shared arena, with its heap built. Waits and throws as above.
+Instance share(const std::string& socket, const ShareWish& wish,
+               std::chrono::milliseconds patience = kPatience);
+
 // The daemon's descriptor of /dev/userfaultfd, for an arena with grant_userfaultfd that the caller
 // may lease. It is close-on-exec, and outlives the daemon. Throws Error as above.
 os::Fd acquire_userfaultfd(const std::string& socket, const std::string& arena,

@@ -16,6 +16,7 @@ struct Instance {
   config::Plan plan;  // the nodes' pages, back to back in this order
   std::string unplaced = {};  // for the log, if its pages may be on other nodes than the plan's
   bool resumed = false;       // not zeroed: as this process left it, before an exec
+  uintptr_t address = 0;      // where all map it, if it is shared
 
   // Where the pages of one of the plan's nodes start in the file.
   off_t offset_of(unsigned node) const;

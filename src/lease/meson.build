@@ -1,3 +1,3 @@
-lease_lib = static_library('lease', 'client.cpp', 'instance.cpp', 'protocol.cpp',
+lease_lib = static_library('lease', 'client.cpp', 'instance.cpp', 'members.cpp', 'protocol.cpp',
   dependencies: os_dep, pic: true, override_options: ['optimization=s'])
 lease_dep = declare_dependency(link_with: lease_lib, dependencies: os_dep)

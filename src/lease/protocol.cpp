@@ -78,6 +78,22 @@ config::Plan plan_in(const Message& message) {
   return plan;
 }
 
+void add_layout(Message& message, const Layout& layout) {
+  message.fields.push_back({"layout", std::to_string(layout.version)});
+  if (layout.checked) message.fields.push_back({"checked", "yes"});
+  message.fields.push_back({"release", layout.release});
+}
+
+void read_field(Layout& layout, std::string_view key, std::string_view value) {
+  if (key == "layout") layout.version = number<unsigned>(value);
+  if (key == "checked") layout.checked = value == "yes";
+  if (key == "release") layout.release = value;
+}
+
+void add_address(Message& message, uintptr_t address) {
+  if (address != 0) message.fields.push_back({"address", std::to_string(address)});
+}
+
 void read_field(InstanceStatus& instance, std::string_view key, std::string_view value) {
   read_field(instance.plan, key, value);
   if (key == "filled") instance.filled_pages = number<size_t>(value);
@@ -86,6 +102,9 @@ void read_field(InstanceStatus& instance, std::string_view key, std::string_view
   if (key == "uid") instance.uid = number<uid_t>(value);
   if (key == "user") instance.user = value;
   if (key == "problem") instance.problem = value;
+  read_field(instance.sharing.layout, key, value);
+  if (key == "address") instance.sharing.address = number<uintptr_t>(value);
+  if (key == "holder") instance.holders.push_back(number<pid_t>(value));
 }
 
 }  // namespace
@@ -149,16 +168,34 @@ Wish read_request(const Message& message) {
           message.verb == "spare"};
 }
 
+Message share_request(const ShareWish& wish) {
+  Message message = {"share", {{"arena", wish.arena}}};
+  add_layout(message, wish.layout);
+  if (wish.inode != 0) message.fields.push_back({"inode", std::to_string(wish.inode)});
+  return message;
+}
+
+ShareWish read_share_request(const Message& message) {
+  ShareWish wish = {std::string(message["arena"]), {}};
+  for (const auto& [key, value] : message.fields) {
+    read_field(wish.layout, key, value);
+    if (key == "inode") wish.inode = number<uint64_t>(value);
+  }
+  return wish;
+}
+
 Message grant(const Grant& grant) {
   Message message = {"granted"};
   add_plan(message, grant.plan);
   if (grant.resumed) message.fields.push_back({"resumed", "yes"});
+  add_address(message, grant.address);
   return message;
 }
 
 Grant read_grant(const Message& message) {
   Grant grant = {plan_in(message), message["resumed"] == "yes"};
   if (grant.plan.empty()) throw_malformed();
+  if (!message["address"].empty()) grant.address = number<uintptr_t>(message["address"]);
   return grant;
 }
 
@@ -187,6 +224,7 @@ Message report(const Status& status) {
     add("arena", arena.name);
     add_plan(message, arena.plan);
     if (arena.grants_userfaultfd) add("userfaultfd", "granted");
+    if (arena.shared) add("shared", "yes");
     for (const InstanceStatus& instance : arena.instances) {
       add("instance", instance.state);
       add_plan(message, instance.plan);
@@ -198,6 +236,9 @@ Message report(const Status& status) {
         add("user", instance.user);
       }
       if (!instance.problem.empty()) add("problem", instance.problem);
+      if (instance.sharing) add_layout(message, instance.sharing.layout);
+      add_address(message, instance.sharing.address);
+      for (const pid_t holder : instance.holders) add("holder", std::to_string(holder));
     }
   }
   return message;
@@ -218,6 +259,8 @@ Status read_report(const Message& message) {
       read_field(arena.instances.back(), key, value);
     } else if (key == "userfaultfd") {
       arena.grants_userfaultfd = value == "granted";
+    } else if (key == "shared") {
+      arena.shared = value == "yes";
     } else {
       read_field(arena.plan, key, value);
     }

@@ -62,9 +62,40 @@ struct Wish {
 Message request(const Wish& wish);
 Wish read_request(const Message& message);  // throws Error on a malformed field
 
+// How a library lays out a shared heap and its blocks.
+struct Layout {
+  unsigned version = 0;
+  bool checked = false;      // each block has a header
+  std::string release = {};  // only for messages
+
+  bool operator==(const Layout&) const = default;
+};
+
+// What a client asks of a shared arena.
+struct ShareWish {
+  std::string arena;
+  Layout layout;
+  uint64_t inode = 0;  // if set, only this instance will do
+
+  bool operator==(const ShareWish&) const = default;
+};
+
+Message share_request(const ShareWish& wish);
+ShareWish read_share_request(const Message& message);  // throws Error on a malformed field
+
+// What all holders of a shared instance have in common.
+struct Sharing {
+  uintptr_t address = 0;
+  Layout layout = {};
+
+  explicit operator bool() const { return layout.version != 0; }
+  bool operator==(const Sharing&) const = default;
+};
+
 struct Grant {
   config::Plan plan;
   bool resumed = false;
+  uintptr_t address = 0;  // of a shared instance
 
   bool operator==(const Grant&) const = default;
 };
@@ -77,7 +108,9 @@ struct InstanceStatus {
   pid_t pid = 0;            // who asked for the lease; a fork may have passed it on
   uid_t uid = 0;
   std::string user = {};
-  std::string problem = {};  // why it failed
+  std::string problem = {};         // why it failed
+  Sharing sharing = {};             // the address is on record, but in no answer to "status"
+  std::vector<pid_t> holders = {};  // of a shared instance
 
   bool operator==(const InstanceStatus&) const = default;
 };
@@ -87,6 +120,7 @@ struct ArenaStatus {
   config::Plan plan = {};  // empty if a reload removed the arena and its last clients still run
   std::vector<InstanceStatus> instances = {};
   bool grants_userfaultfd = false;
+  bool shared = false;
 
   bool operator==(const ArenaStatus&) const = default;
 };

@@ -6,6 +6,10 @@
 
 namespace hugeslab::os {
 
+Fd reopen(int fd) {
+  return Fd(open(("/proc/self/fd/" + std::to_string(fd)).c_str(), O_RDWR | O_CLOEXEC));
+}
+
 std::optional<std::string> read_file(const std::string& path, size_t limit) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return std::nullopt;

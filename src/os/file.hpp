@@ -32,6 +32,9 @@ class Fd {
   int fd_ = -1;
 };
 
+// A new open file description of the same file, with locks of its own. Needs /proc.
+Fd reopen(int fd);
+
 // Up to `limit` bytes of the file; nothing, with errno set, if it can't be read.
 std::optional<std::string> read_file(const std::string& path, size_t limit = MiB);
 

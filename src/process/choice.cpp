@@ -88,8 +88,8 @@ Choice choose_malloc_arena() {
 
   Choice choice = embedded(kEmbeddedBytes);
   if (!path.empty() || !name.empty()) {
-    const config::Config file = config::load_one(config_path(), name);
-    choice = {.settings = file.arenas[0], .socket = file.socket};
+    const config::Config file = config::load_for_malloc(config_path(), name);
+    if (!file.arenas.empty()) choice = {.settings = file.arenas[0], .socket = file.socket};
   }
   if (!size.empty()) resize(choice.settings, size);
   apply_profile_variable(choice.settings);

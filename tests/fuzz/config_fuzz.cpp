@@ -51,7 +51,7 @@ void try_each_arena(std::string_view text) {
   }
 }
 
-void try_only_arena(std::string_view text) { require(parse_one(text, "f", "").arenas.size() == 1); }
+void try_only_arena(std::string_view text) { require(parse_one(text, "f", "").arenas.size() <= 1); }
 
 }  // namespace
 }  // namespace hugeslab::config

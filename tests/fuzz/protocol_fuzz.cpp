@@ -57,6 +57,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const Message& message : messages) {
     require(sent(message) == message);
     check_reader(message, read_request, request);
+    check_reader(message, read_share_request, share_request);
     check_reader(message, read_grant, grant);
     check_reader(message, read_refusal, refusal);
     check_reader(message, read_report, report);

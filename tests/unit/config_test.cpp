@@ -241,6 +241,35 @@ TEST(OneArena, NeedsANameOnlyAmongSeveral) {
   EXPECT_THAT(error_for("b", two), AllOf(HasSubstr(R"(no arena "b")"), HasSubstr("one of: z, a.")));
 }
 
+TEST(OneArena, IsNeverASharedOneWithoutItsName) {
+  const std::string ticks = "arena.ticks = {size = 1, shared = true}\n";
+  EXPECT_TRUE(parse_one(ticks, "f", "").arenas.empty());
+  EXPECT_EQ(parse_one(ticks + "arena.a.size = 1", "f", "").arenas.at(0).name, "a");
+  EXPECT_TRUE(parse_one(ticks, "f", "ticks").arenas.at(0).shared);
+}
+
+TEST(SharedArena, RefusesWhatMakesNoSenseInEitherOrder) {
+  for (const std::string line :
+       {"backing = 'thp'", "backing = 'hugetlb'", "instances = 2", "if_unavailable = 'thp'",
+        "when_full = 'grow'", "children = 'lease'", "children = 'private'",
+        "threaded_fork = 'copy'", "grant_userfaultfd = true", "page_aligned = 'ordinary'",
+        "profile = '1MiB'"}) {
+    const auto names_it = HasSubstr("Remove " + line.substr(0, line.find(' ')));
+    EXPECT_THAT(error_in("[arena.a]\nsize = 1\nshared = true\n" + line),
+                AllOf(StartsWith("f:4: "), HasSubstr("is shared"), names_it));
+    EXPECT_THAT(error_in("[arena.a]\n" + line + "\nsize = 1\nshared = true"),
+                AllOf(StartsWith("f:2: "), names_it));
+    EXPECT_FALSE(arena_with("size = 1\nshared = false\n" + line).shared);
+  }
+}
+
+TEST(SharedArena, NeverGrows) {
+  for (const std::string line : {"", "when_full = 'fail'", "backing = 'reserved'", "instances = 1",
+                                 "users = ['a']", "page_size = '1GiB'", "lock_process = true"}) {
+    EXPECT_EQ(arena_with("size = 1\nshared = true\n" + line).when_full, WhenFull::kFail) << line;
+  }
+}
+
 TEST(OneArena, PassesOverWhatALaterReleaseMayBring) {
   for (const char* later :
        {"[arena.b]\nsize = 1\ncolour = 1", "[arena.b]\nbacking = 'cxl'\nsize = '1P'",

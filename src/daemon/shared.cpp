@@ -1,0 +1,140 @@
+#include "daemon/shared.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <bit>
+#include <filesystem>
+#include <memory>
+#include <random>
+
+#include "lease/instance.hpp"
+#include "process/shape.hpp"
+
+namespace hugeslab::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+// From 102 to 110 TiB of 128, and likewise in a smaller or larger address space. That is above any
+// executable and the sanitizers' heaps, and below where the kernel starts placing mappings.
+std::pair<uintptr_t, uintptr_t> addresses_to_share() {
+  const uintptr_t step =
+      std::bit_ceil(reinterpret_cast<uintptr_t>(__builtin_frame_address(0))) / 128;
+  return {102 * step, 110 * step};
+}
+
+// Random, so that the arenas of two daemons are unlikely to meet.
+char* map_apart(const os::Fd& file, size_t bytes, std::span<const lease::InstanceStatus> others) {
+  constexpr int kAttempts = 1000;
+  const auto [first, end] = addresses_to_share();
+  std::random_device random;
+  for (int attempt = 0; attempt < kAttempts && bytes <= end - first; ++attempt) {
+    const uintptr_t start =
+        round_down(std::uniform_int_distribution(first, end - bytes)(random), GiB);
+    const auto overlaps = [&](const lease::InstanceStatus& other) {
+      return start < other.sharing.address + other.plan.bytes() &&
+             other.sharing.address < start + bytes;
+    };
+    if (std::ranges::any_of(others, overlaps)) continue;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    void* const mapped = mmap(reinterpret_cast<void*>(start), bytes, PROT_READ | PROT_WRITE,
+                              MAP_SHARED | MAP_FIXED_NOREPLACE, file.get(), 0);
+    if (mapped != MAP_FAILED) return static_cast<char*>(mapped);
+    if (errno != EEXIST) throw_errno("hugeslabd can't map a shared arena");
+  }
+  throw Error(fmt::format("the shared arenas do not fit in their {} of address space. Make them "
+                          "smaller.",
+                          config::format_size(end - first)),
+              ENOMEM);
+}
+
+// All files with one size of page are on one device.
+dev_t device_of(const lease::InstanceStatus& facts) {
+  config::Arena like;
+  like.page_size = facts.plan.page_size;
+  struct stat status = {};
+  fstat(lease::create_file(like).get(), &status);
+  return status.st_dev;
+}
+
+// Processes come and go meanwhile, so an error merely ends the list.
+std::vector<fs::path> list(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator each(folder, error); each != end(each); each.increment(error)) {
+    paths.push_back(each->path());
+  }
+  return paths;
+}
+
+// O_PATH first, since opening a stranger's file may block or have effects.
+os::Fd open_if_it_is(const fs::path& link, dev_t device, uint64_t inode) {
+  std::error_code error;
+  if (!fs::read_symlink(link, error).string().starts_with("/memfd:hugeslab:")) return {};
+  const os::Fd path(open(link.c_str(), O_PATH | O_CLOEXEC));
+  struct stat status = {};
+  if (fstat(path.get(), &status) != 0 || status.st_dev != device || status.st_ino != inode ||
+      status.st_uid != geteuid()) {
+    return {};
+  }
+  return os::reopen(path.get());
+}
+
+}  // namespace
+
+uintptr_t format_shared(const os::Fd& file, const config::Plan& plan,
+                        std::span<const lease::InstanceStatus> others) {
+  const auto unmap = [&](char* start) { munmap(start, plan.bytes()); };
+  const std::unique_ptr<char, decltype(unmap)> start(map_apart(file, plan.bytes(), others), unmap);
+  const auto parts = process::back_to_back(start.get(), plan);
+  const auto cpus = process::assign_cpus(parts, os::read_topology());
+  std::make_unique<heap::Heap>()->build(process::shared_shape(parts, cpus));
+  return reinterpret_cast<uintptr_t>(start.get());
+}
+
+void require_own_layout(const lease::ShareWish& wish) {
+  require_layout(wish, process::own_layout(wish.layout.checked));
+}
+
+void require_layout(const lease::ShareWish& wish, const lease::Layout& built) {
+  if (wish.layout.version == built.version && wish.layout.checked == built.checked) return;
+  const auto describe = [](const lease::Layout& layout) {
+    return fmt::format("{}hugeslab {} (layout {})", layout.checked ? "the checked " : "",
+                       layout.release, layout.version);
+  };
+  throw Error(fmt::format("this program has {}, and shared arena \"{}\" is laid out for {}. Give "
+                          "the daemon and all who share it one release and one kind of library.",
+                          describe(wish.layout), wish.arena, describe(built)),
+              EPROTONOSUPPORT);
+}
+
+// The list is not read in one step, and can skip a line when an earlier lock goes meanwhile.
+bool is_held(const lease::InstanceStatus& facts) {
+  constexpr int kReadings = 4;
+  const dev_t device = device_of(facts);
+  const auto file = fmt::format(" {:02x}:{:02x}:{} ", major(device), minor(device), facts.inode);
+  for (int reading = 0; reading < kReadings; ++reading) {
+    if (os::read_file("/proc/locks", GiB).value_or("").find(file) != std::string::npos) return true;
+  }
+  return false;
+}
+
+// A holder may have closed its descriptor, and only root may follow its mappings.
+os::Fd recover_file(const lease::InstanceStatus& facts) {
+  const dev_t device = device_of(facts);
+  for (const char* folder : {"fd", "map_files"}) {
+    for (const fs::path& process : list("/proc")) {
+      for (const fs::path& link : list(process / folder)) {
+        if (os::Fd file = open_if_it_is(link, device, facts.inode)) return file;
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace hugeslab::daemon

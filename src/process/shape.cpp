@@ -1,0 +1,39 @@
+#include "process/shape.hpp"
+
+#include <algorithm>
+
+namespace hugeslab::process {
+
+std::vector<heap::Shape::Cpu> assign_cpus(std::span<const heap::NodeMemory> parts,
+                                          const os::Topology& topology) {
+  std::vector<heap::Shape::Cpu> cpus;
+  for (const os::Topology::Cpu& cpu : topology.cpus) {
+    auto part = std::ranges::find(parts, cpu.node, &heap::NodeMemory::id);
+    const bool away = part == parts.end();
+    if (away) {
+      part = std::ranges::min_element(
+          parts, {}, [&](const auto& other) { return os::node_distance(cpu.node, other.id); });
+    }
+    cpus.push_back({static_cast<unsigned>(part - parts.begin()), away});
+  }
+  return cpus;
+}
+
+std::vector<heap::NodeMemory> back_to_back(char* start, const config::Plan& plan) {
+  if (plan.size() > heap::Heap::kMaxNodes) throw Error("an arena can span at most 64 nodes");
+  std::vector<heap::NodeMemory> parts;
+  for (const config::NodePages& part : plan) {
+    parts.push_back({.id = part.node, .arena = {start, plan.bytes(part)}});
+    start += plan.bytes(part);
+  }
+  return parts;
+}
+
+heap::Shape shared_shape(std::span<const heap::NodeMemory> parts,
+                         std::span<const heap::Shape::Cpu> cpus) {
+  return {.nodes = parts, .cpus = cpus, .boundary_bytes = kRangeBytes};
+}
+
+lease::Layout own_layout(bool checked) { return {1, checked, HUGESLAB_VERSION}; }
+
+}  // namespace hugeslab::process
