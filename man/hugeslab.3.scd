@@ -132,6 +132,12 @@ mask of:
 *HUGESLAB_CHECK_PAGES*
 	Part of an arena is on small pages. Only this check enters the kernel.
 
+*HUGESLAB_CHECK_DRAINED*
+	An arena that has not grown was so full that it interrupted other cores.
+
+*HUGESLAB_CHECK_FAILED*
+	An allocation has failed for lack of room.
+
 *hugeslab_arena_stats*() gives the figures of *hugeslab status*, and allocates
 nothing. *hugeslab_arena_nodes*(), *hugeslab_arena_cores*() and
 *hugeslab_arena_classes*() break them down, and call malloc. *room_bytes* is the

@@ -140,7 +140,9 @@ int hugeslab_range_of(const hugeslab_arena* arena, const void* address) HUGESLAB
 #define HUGESLAB_CHECK_GROWN 0x10u       // an arena has grown past its size
 #define HUGESLAB_CHECK_SPILLED 0x20u     // a thread was given memory of another node
 #define HUGESLAB_CHECK_PAGES 0x40u       // the kernel has part of a "thp" arena on small pages
-#define HUGESLAB_CHECK_ALL 0x7fu
+#define HUGESLAB_CHECK_DRAINED 0x80u     // short of growing, an arena had to stop other cores
+#define HUGESLAB_CHECK_FAILED 0x100u     // an allocation has failed
+#define HUGESLAB_CHECK_ALL 0xffffffffu   // those of later versions too
 
 // Applies the checks to every open arena. Returns those that fail, and explains the first.
 // Only HUGESLAB_CHECK_PAGES allocates or enters the kernel.

@@ -23,8 +23,12 @@ impl Checks {
     pub const SPILLED: Self = Self(0x20);
     /// Part of an arena is on small pages. Only this check enters the kernel.
     pub const PAGES: Self = Self(0x40);
-    /// Every check.
-    pub const ALL: Self = Self(0x7f);
+    /// Short of growing, an arena was so full that it had to stop other cores.
+    pub const DRAINED: Self = Self(0x80);
+    /// An allocation has failed.
+    pub const FAILED: Self = Self(0x100);
+    /// Every check, those of later versions too.
+    pub const ALL: Self = Self(0xffffffff);
 
     /// Whether all of the others are among these.
     pub fn contains(self, others: Self) -> bool {

@@ -1,4 +1,5 @@
 // Whether the process is on the memory that it asked for.
+#include <cinttypes>
 #include <cstdarg>
 #include <cstdio>
 #include <optional>
@@ -11,7 +12,9 @@ namespace {
 
 class Verdict {
  public:
-  explicit Verdict(unsigned checks) : checks_(checks) {}
+  // HUGESLAB_CHECK_ALL was 0x7f in 0.2.0, and whoever passes that means all.
+  explicit Verdict(unsigned checks)
+      : checks_((checks | HUGESLAB_CHECK_PAGES) == 0x7f ? checks | ~0x7fU : checks) {}
 
   bool wants(unsigned check) const { return (checks_ & check) != 0; }
 
@@ -88,8 +91,20 @@ void check(const process::Arena& arena, Verdict& verdict) {
     verdict.note(HUGESLAB_CHECK_FALLBACK, "arena \"%s\" is on its fallback: %s", name,
                  arena.fallback);
   }
-  if (arena.heap.events.growths.count != 0) {
+  const heap::Events& events = arena.heap.events;
+  if (const uint64_t failures = events.failures.count; failures != 0) {
+    verdict.note(HUGESLAB_CHECK_FAILED,
+                 "arena \"%s\" had no room for %" PRIu64 " of its allocations. Make it larger.",
+                 name, failures);
+  }
+  // Growing and giving growth back take drains too, which then say nothing more.
+  if (events.growths.count != 0) {
     verdict.note(HUGESLAB_CHECK_GROWN, "arena \"%s\" was full and has grown. Make it larger.",
+                 name);
+  } else if (events.drains != 0) {
+    verdict.note(HUGESLAB_CHECK_DRAINED,
+                 "arena \"%s\" was so full that it interrupted other cores to take back their "
+                 "cached blocks. Make it larger.",
                  name);
   }
   for (const heap::Node* node : arena.heap.nodes()) {

@@ -2,6 +2,7 @@
 
 #include <linux/membarrier.h>
 #include <linux/rseq.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -36,12 +37,10 @@ bool breaks_sections_on_arm64(const char* release) {
 }
 
 bool breaks_sections() {
-#ifdef __aarch64__
+  const auto* const platform = reinterpret_cast<const char*>(getauxval(AT_PLATFORM));
+  if (platform == nullptr || std::strstr(platform, "aarch64") == nullptr) return false;
   utsname kernel = {};
   return uname(&kernel) != 0 || breaks_sections_on_arm64(kernel.release);
-#else
-  return false;
-#endif
 }
 
 bool rseq_fence() {

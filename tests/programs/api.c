@@ -364,6 +364,29 @@ static void verdict_after_growth(void) {
   free(block);
 }
 
+// Only a drain can get back what the other core has cached, which the second block needs.
+static void verdict_after_drain(void) {
+  hugeslab_arena* packets = open_arena("packets");
+  const size_t all = stats_of(packets).room_bytes - MIB;
+  move_to_cpu(0);
+  void* cached[16];
+  for (int index = 0; index < 16; ++index)
+    cached[index] = hugeslab_alloc(packets, (100 + 10 * index) * KIB);
+  for (int index = 0; index < 16; ++index) free(cached[index]);
+  move_to_cpu(1);
+  EXPECT(hugeslab_alloc(packets, all) != NULL && stats_of(packets).drains != 0);
+  print_verdict();
+}
+
+static void verdict_after_failure(void) {
+  EXPECT(hugeslab_alloc(open_arena("packets"), 17 * MIB) == NULL);
+  // As programs pass HUGESLAB_CHECK_ALL that were built against 0.2.0.
+  EXPECT((hugeslab_verify(0x7f, (char[1]){0}, 1) & HUGESLAB_CHECK_FAILED) != 0);
+  EXPECT((hugeslab_verify(0x3f, (char[1]){0}, 1) & HUGESLAB_CHECK_FAILED) != 0);
+  EXPECT(hugeslab_verify(HUGESLAB_CHECK_GROWN | HUGESLAB_CHECK_CHILD, NULL, 0) == 0);
+  print_verdict();
+}
+
 static void verdict_after_split(void) {
   EXPECT(madvise(aligned_alloc(2 * MIB, 2 * MIB), 4096, MADV_DONTNEED) == 0);
   print_verdict();
@@ -405,6 +428,8 @@ int main(int argc, char** argv) {
                    SCENARIO(too_many),
                    SCENARIO(verdict),
                    SCENARIO(verdict_after_growth),
+                   SCENARIO(verdict_after_drain),
+                   SCENARIO(verdict_after_failure),
                    SCENARIO(verdict_after_split),
                    SCENARIO(forked)};
   EXPECT(argc > 1);

@@ -7,7 +7,9 @@ import subprocess
 import pytest
 from harness import MIB, arena_toml
 
-MALLOC, CONFIGURED, FALLBACK, CHILD, GROWN, SPILLED, PAGES = (1 << bit for bit in range(7))
+MALLOC, CONFIGURED, FALLBACK, CHILD, GROWN, SPILLED, PAGES, DRAINED, FAILED = (
+    1 << bit for bit in range(9)
+)
 HEAP = arena_toml("heap", size="32MiB", backing="thp")
 
 
@@ -132,6 +134,12 @@ def test_verify(api, build, on):
 
     failed, why = verdict(on(), "verdict_after_growth")
     assert failed == GROWN and 'arena "heap" was full' in why
+
+    failed, why = verdict(on(), "verdict_after_drain")
+    assert failed == DRAINED and 'arena "packets" was so full that it interrupted' in why
+
+    failed, why = verdict(on(), "verdict_after_failure")
+    assert failed & ~DRAINED == FAILED and '"packets" had no room for 1 of its allocations' in why
 
     failed, why = verdict(on(), "verdict_after_split")
     assert failed == PAGES and why.startswith('2 MiB of arena "heap"')
