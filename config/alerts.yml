@@ -19,11 +19,8 @@ groups:
             Raise its size before it grows or fails, or find what holds it with
             `hugeslab profile {{ $labels.pid }}`.
 
-      # Library 0.1.0 has no counter, and keeps its growth.
       - alert: HugeslabArenaHasGrown
-        expr: >
-          hugeslab_growths_total{role="holder"} > 0
-          or sum without (node) (hugeslab_grown_bytes{role="holder"}) > 0
+        expr: hugeslab_growths_total{role="holder"} > 0
         labels:
           severity: warning
         annotations:

@@ -9,7 +9,7 @@
 #include "live_set.hpp"
 #include "os/error.hpp"
 #include "os/memory.hpp"
-#include "report/describe.hpp"
+#include "report/totals.hpp"
 
 namespace {
 int played_cpu = 0;

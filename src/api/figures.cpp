@@ -3,7 +3,6 @@
 
 #include "api/public.hpp"
 #include "process/publish.hpp"
-#include "report/describe.hpp"
 #include "report/report.hpp"
 
 using namespace hugeslab;
@@ -11,60 +10,34 @@ using api::fail;
 
 namespace {
 
-size_t index_of(const hugeslab_arena* handle) {
+const report::ArenaRecord& record_of(const hugeslab_arena* handle) {
   const auto open = process::arenas();
-  return std::ranges::find(open, api::arena_at(handle)) - open.begin();
+  return process::published().arenas[std::ranges::find(open, api::arena_at(handle)) - open.begin()];
 }
 
 // Not from a whole report: it must work in a full heap, and leave it as it is.
-hugeslab_stats stats_of(const process::Arena& arena, const report::ArenaIdentity& is) {
-  const report::Totals totals = report::totals(arena.heap);
-  const heap::Events& events = arena.heap.events;
-  return {.name = is.name,
-          .backing = is.backing,
-          .chosen_backing = is.chosen_backing,
-          .fallback = is.fallback,
-          .front = is.front,
-          .when_full = is.when_full,
-          .serves_malloc = is.serves_malloc,
-          .is_child = is.is_child,
-          .page_size = is.page_size,
-          .arena_bytes = totals.arena_bytes,
-          .grown_bytes = totals.grown_bytes,
-          .metadata_bytes = totals.metadata_bytes,
-          .live_bytes = totals.live_bytes,
-          .cached_bytes = totals.cached_bytes,
-          .free_bytes = totals.free_bytes,
-          .peak_bytes = totals.peak_bytes,
-          .large_bytes = totals.large_bytes,
-          .large_blocks = totals.large_blocks,
-          .failed_allocations = events.failures.count,
-          .remote_spills = totals.spills,
-          .drains = events.drains,
-          .refills = totals.refills,
-          .flushes = totals.flushes,
-          .fork_copies = arena.fork_copies,
-          .refused_forks = arena.refused_forks,
-          .room_bytes = totals.room_bytes,
-          .growths = events.growths.count,
-          .first_growth_time = events.growths.first,
-          .last_growth_time = events.growths.last,
-          .first_failure_time = events.failures.first,
-          .last_failure_time = events.failures.last};
+hugeslab_stats stats_of(const report::ArenaRecord& record) {
+  hugeslab_stats stats = {};
+  stats.name = record.name;
+  stats.backing = record.backing;
+  stats.chosen_backing = record.chosen_backing;
+  stats.fallback = record.fallback;
+  stats.front = record.front;
+  stats.when_full = record.when_full;
+  stats.serves_malloc = record.serves_malloc;
+  stats.is_child = record.is_child;
+  stats.page_size = record.page_size;
+  report::Memory here;
+  report::totals(*record.heap).fill(stats);
+  report::history(here, record).fill(stats);
+  return stats;
 }
 
 hugeslab_node_stats row_of(const report::Node& node) {
-  return {.node = node.id,
-          .arena_bytes = node.arena_bytes,
-          .grown_bytes = node.grown_bytes,
-          .metadata_bytes = node.metadata_bytes,
-          .live_bytes = node.live_bytes,
-          .cached_bytes = node.cached_bytes,
-          .free_bytes = node.free_bytes,
-          .peak_bytes = node.peak_bytes,
-          .largest_free_run_bytes = node.largest_free_run,
-          .remote_spills = node.spills,
-          .room_bytes = node.room_bytes};
+  hugeslab_node_stats row = {};
+  row.node = node.id;
+  node.fill(row);
+  return row;
 }
 
 hugeslab_core_stats row_of(const report::Core& core) {
@@ -88,13 +61,10 @@ hugeslab_class_stats row_of(const report::ClassTotals& each) {
 template <class Row, class Table>
 int list(const hugeslab_arena* handle, Table report::Arena::* table, api::Rows<Row> rows) {
   if (handle == nullptr || !rows.valid()) return fail(EINVAL, -1);
-  const auto read = [](uint64_t address, void* out, size_t bytes) {
-    std::memcpy(out, reinterpret_cast<const void*>(address), bytes);
-  };
   try {
-    const auto all = report::read(read, reinterpret_cast<uintptr_t>(&process::published()));
-    for (const auto& each : all.arenas.at(index_of(handle)).*table) rows.add(row_of(each));
-  } catch (const std::exception&) {  // no room for the report, or for the arena's record
+    const report::Arena arena = report::read(report::Memory(), record_of(handle));
+    for (const auto& each : arena.*table) rows.add(row_of(each));
+  } catch (const std::bad_alloc&) {
     return fail(ENOMEM, -1);
   }
   return rows.count();
@@ -106,8 +76,7 @@ int hugeslab_arena_stats(const hugeslab_arena* arena, hugeslab_stats* stats,
                          size_t stats_size) noexcept {
   api::Rows rows(stats, stats_size, 1);
   if (arena == nullptr || !rows.valid()) return fail(EINVAL, -1);
-  const auto records = process::published().arenas.here();
-  rows.add(stats_of(*api::arena_at(arena), records[index_of(arena)].is));
+  rows.add(stats_of(record_of(arena)));
   return 0;
 }
 

@@ -3,7 +3,7 @@
 
 #include "api/blocks.hpp"
 #include "api/checked/extras.hpp"
-#include "report/describe.hpp"
+#include "report/totals.hpp"
 
 namespace hugeslab::api {
 

@@ -4,8 +4,8 @@
 
 namespace hugeslab::process {
 
-// Describes the open arenas to readers outside. Call it when one's backing or heap has changed.
-// It takes nothing from any heap. One call at a time.
+// Describes the open arenas to readers outside. Call it when one has opened, or changed its
+// backing. It takes nothing from any heap. One call at a time.
 void publish();
 
 const report::Block& published();

@@ -1,76 +1,59 @@
-// The cells of a process, be it this one or another.
+// The memory of a process, be it this one or another.
 #pragma once
 
-#include <algorithm>
-#include <cstring>
+#include <cstdint>
 #include <functional>
+#include <map>
+#include <span>
 #include <vector>
 
 #include "os/units.hpp"
-#include "report/layout.hpp"
 
 namespace hugeslab::report {
 
 // Copies bytes out of a process, or throws.
 using Reader = std::function<void(uint64_t address, void* out, size_t bytes)>;
 
-// Throws Error unless it holds. What a process publishes may be damaged, or hostile.
+// Throws Error unless it holds. Another process may be damaged, or hostile.
 void require(bool holds);
 
+// Every pointer that comes from the process must pass through at() before it is followed. In this
+// process that costs nothing. From another it makes a copy, which lasts as long as the Memory, and
+// whose own pointers still lead into the other.
 class Memory {
  public:
-  // This process's, which takes no allocation.
   Memory() = default;
-  // It throws Error once reading has cost far more than any real heap's does.
+  // It throws Error once it has been asked for far more than any real heap has.
   explicit Memory(const Reader& reader) : reader_(&reader) {}
 
-  // Calls use(column, value) for those of the columns from `first` to before `end` that exist.
-  template <class Use>
-  void for_each(const Cells& cells, size_t row, size_t first, size_t end, Use use) {
-    end = std::min<size_t>(end, cells.columns);
-    if (first >= end) return;
-    const char* cell = view(cells, row, first, end);
-    for (size_t column = first; column < end; ++column, cell += cells.column_stride) {
-      use(column, load(cell, cells.width));
-    }
+  // The same process, for copies that are needed only briefly.
+  Memory afresh() const { return reader_ != nullptr ? Memory(*reader_) : Memory(); }
+
+  // An object is copied once, so all figures from it are of one moment.
+  template <class T>
+  const T& at(const T* object) {
+    return reader_ == nullptr ? *object : *static_cast<const T*>(copy_once(object, sizeof(T)));
   }
 
-  // Zero if there is none.
-  uint64_t cell(const Cells& cells, size_t row = 0);
-  std::vector<uint64_t> row(const Cells& cells, size_t row = 0, size_t most_columns = SIZE_MAX);
-
-  // Only of another process.
-  template <class Record>
-  std::vector<Record> records(const Records<Record>& where) {
-    require(where.count <= kMaxRecords);
-    std::vector<Record> records(where.count);
-    for (size_t index = 0; index < records.size(); ++index) {
-      (*reader_)(where.address + index * where.size, &records[index],
-                 std::min<size_t>(where.size, sizeof(Record)));
-    }
-    return records;
+  template <class T>
+  std::span<const T> at(const T* first, size_t count) {
+    static_assert(alignof(T) <= alignof(Line));
+    if (reader_ != nullptr) first = static_cast<const T*>(copy(first, count, sizeof(T)));
+    return {first, count};
   }
 
  private:
-  static constexpr size_t kMaxRecords = 64;
+  struct alignas(kCacheLine) Line {
+    char bytes[kCacheLine];
+  };
 
-  // In one piece, since the heap may be writing it.
-  static uint64_t load(const char* cell, size_t width) {
-    const auto as = [&](auto value) -> uint64_t {
-      std::memcpy(&value, cell, sizeof value);
-      return value;
-    };
-    if (width == 8) return as(uint64_t{});
-    if (width == 4) return as(uint32_t{});
-    return width == 2 ? as(uint16_t{}) : as(uint8_t{});
-  }
-
-  // Good until the next call.
-  const char* view(const Cells& cells, size_t row, size_t first, size_t end);
+  const void* copy(const void* first, size_t count, size_t size);
+  const void* copy_once(const void* object, size_t size);
 
   const Reader* reader_ = nullptr;
-  std::vector<char> copy_;
-  size_t budget_ = GiB;
+  std::vector<std::vector<Line>> copies_;
+  std::map<std::pair<const void*, size_t>, const void*> objects_;  // by address and size
+  size_t budget_ = 256 * MiB;
 };
 
 }  // namespace hugeslab::report

@@ -1,154 +1,121 @@
 #include "report/report.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <charconv>
 
-#include "report/description.hpp"
+#include "heap/size_class.hpp"
+#include "os/error.hpp"
 
 namespace hugeslab::report {
 namespace {
 
-using Values = std::vector<uint64_t>;
-
-constexpr unsigned kSlabsPerSuperSlab = 32;
+using heap::kSlabSize;
+using heap::kSlabsPerSuperSlab;
 
 template <size_t kSize>
 std::string text(const char (&field)[kSize]) {
   return {field, strnlen(field, kSize)};
 }
 
-class Reading {
- public:
-  Reading(const Reader& reader, uint64_t address)
-      : memory_(reader), description_(memory_, address), block_(description_.block) {}
-
-  Report report() {
-    Report report = {text(block_.library_version), {}};
-    for (const ArenaRecord& record : block_.arenas.here()) report.arenas.push_back(read(record));
-    return report;
+const Block& block_at(Memory& memory, uint64_t address) {
+  const Header& header = memory.at(reinterpret_cast<const Header*>(address));
+  require(std::memcmp(header.magic, kMagic, sizeof kMagic) == 0);
+  const Block* block = nullptr;
+  if (header.version == kVersion && header.size == sizeof(Block)) {
+    block = &memory.at(reinterpret_cast<const Block*>(address));
   }
+  if (block == nullptr || block->heap_shape != Insides::shape()) {
+    throw Error("its library has another statistics layout than hugeslab " HUGESLAB_VERSION
+                ". Restart the process on this version, or use the hugeslab command that came "
+                "with its library.",
+                EPROTO);
+  }
+  require(block->arena_count <= kMaxArenas);
+  return *block;
+}
+
+std::span<const ArenaRecord> arenas_of(const Block& block) {
+  return {block.arenas, block.arena_count};
+}
+
+// Follows a zone's SuperSlabs from the lowest.
+class ZoneSurvey {
+ public:
+  ZoneSurvey(uint64_t boundary_bytes, std::span<Core> cores)
+      : boundary_bytes_(boundary_bytes), cores_(cores) {}
+
+  void operator()(const SuperSlab& each) {
+    const bool at_boundary = boundary_bytes_ != 0 && each.index * kHugePage % boundary_bytes_ == 0;
+    if (at_boundary || each.index != next_) stretch_ = 0;
+    next_ = each.index + 1;
+    for (unsigned slab = 0; slab < kSlabsPerSuperSlab; ++slab) {
+      stretch_ = (each.free_slabs >> slab & 1) != 0 ? stretch_ + kSlabSize : 0;
+      longest_stretch = std::max(longest_stretch, stretch_);
+    }
+    const int free = std::popcount(each.free_slabs);
+    occupancy.push_back(kSlabsPerSuperSlab - free);
+
+    if (!each.home_of) return;
+    const auto core = std::ranges::lower_bound(cores_, *each.home_of, {}, &Core::cpu);
+    if (core == cores_.end() || core->cpu != each.home_of) return;
+    core->home_bytes += kHugePage;
+    core->home_free_bytes += free * kSlabSize;
+  }
+
+  std::vector<uint8_t> occupancy;
+  uint64_t longest_stretch = 0;  // of free slabs, in bytes
 
  private:
-  std::optional<uint64_t> if_recorded(const Cells& cells) {
-    return cells.columns != 0 ? std::optional(memory_.cell(cells)) : std::nullopt;
-  }
-
-  Event read(const EventRecord& record) {
-    return {if_recorded(record.count), memory_.cell(record.first), memory_.cell(record.last)};
-  }
-
-  Arena read(const ArenaRecord& record) {
-    Arena arena;
-    arena.name = text(record.is.name);
-    arena.config_path = text(record.config_path);
-    arena.backing = text(record.is.backing);
-    arena.chosen_backing = text(record.is.chosen_backing);
-    arena.fallback = text(record.is.fallback);
-    arena.front = text(record.is.front);
-    arena.when_full = text(record.is.when_full);
-    arena.serves_malloc = record.is.serves_malloc != 0;
-    arena.is_child = record.is.is_child != 0;
-    arena.page_size = record.is.page_size;
-    arena.growths = read(record.growths);
-    arena.failures = read(record.failures);
-    arena.drains = memory_.cell(record.drains);
-    arena.fork_copies = memory_.cell(record.fork_copies);
-    arena.refused_forks = if_recorded(record.refused_forks);
-    arena.classes.resize(block_.class_sizes.columns);
-    for (const NodeRecord& each : record.nodes.here()) {
-      const Node& node = arena.nodes.emplace_back(read(each, arena));
-      arena.total += node;
-      arena.total.largest_free_run = std::max(arena.total.largest_free_run, node.largest_free_run);
-    }
-    std::ranges::sort(arena.cores, {}, &Core::cpu);
-    return arena;
-  }
-
-  // Also adds the node's cores and its share of each class to the arena.
-  Node read(const NodeRecord& record, Arena& arena) {
-    Derivation derivation(memory_, block_.class_sizes, record);
-    Node node;
-    node += derivation.totals(arena.classes);
-    node.id = record.id;
-    node.address = record.arena.address;
-
-    require(record.cpus.rows <= kMaxCpus);
-    std::vector<Core> cores;
-    cores.reserve(record.cpus.rows);
-    for (size_t row = 0; row < record.cpus.rows; ++row) {
-      cores.push_back(
-          {derivation.core(row), static_cast<unsigned>(memory_.cell(record.cpus, row)), node.id});
-    }
-    node.occupancy = survey(record.arena, node, cores);
-    if (node.grown_bytes != 0) node.grown_occupancy = survey(record.growth, node, cores);
-    node.largest_free_run = largest_block_in(node.largest_free_run);
-    arena.cores.insert(arena.cores.end(), cores.begin(), cores.end());
-    return node;
-  }
-
-  Values free_slabs(const ZoneRecord& zone) {
-    Values free = memory_.row(zone.free_slabs);
-    for (const auto& [address, slabs] : description_.kept) {
-      if (address < zone.address) continue;
-      const uint64_t first = (address - zone.address) / block_.slab_size;
-      for (uint64_t slab = first; slab < first + slabs; ++slab) {
-        if (slab / kSlabsPerSuperSlab >= free.size()) break;
-        free[slab / kSlabsPerSuperSlab] |= uint64_t{1} << slab % kSlabsPerSuperSlab;
-      }
-    }
-    return free;
-  }
-
-  // Returns the zone's occupancy, and notes its longest free stretch and its cores' homes.
-  std::vector<uint8_t> survey(const ZoneRecord& zone, Node& node, std::vector<Core>& cores) {
-    const uint64_t super_slab = kSlabsPerSuperSlab * block_.slab_size;
-    const Values free = free_slabs(zone);
-    const Values vacant = memory_.row(zone.vacant);
-    Values homes = memory_.row(zone.homes, 0, free.size());
-    homes.resize(free.size());
-    std::vector<uint8_t> occupancy;
-    uint64_t stretch = 0;
-    for (size_t index = 0; index < free.size(); ++index) {
-      if (zone.boundary_bytes != 0 && index * super_slab % zone.boundary_bytes == 0) stretch = 0;
-      if (index / 32 < vacant.size() && (vacant[index / 32] >> index % 32 & 1) != 0) {
-        stretch = 0;
-        continue;
-      }
-      for (unsigned slab = 0; slab < kSlabsPerSuperSlab; ++slab) {
-        stretch = (free[index] >> slab & 1) != 0 ? stretch + block_.slab_size : 0;
-        node.largest_free_run = std::max(node.largest_free_run, stretch);
-      }
-      const int free_count = std::popcount(static_cast<uint32_t>(free[index]));
-      occupancy.push_back(kSlabsPerSuperSlab - free_count);
-
-      const unsigned cpu = (homes[index] & 0x7fff) - 1;
-      const auto core = std::ranges::lower_bound(cores, cpu, {}, &Core::cpu);
-      if (core == cores.end() || core->cpu != cpu) continue;
-      core->home_bytes += super_slab;
-      core->home_free_bytes += free_count * block_.slab_size;
-    }
-    return occupancy;
-  }
-
-  // A small block needs room for a whole run of its class, and so does any smaller one.
-  uint64_t largest_block_in(uint64_t stretch) {
-    const Values& lengths = description_.large_lengths;
-    const auto longer = std::ranges::upper_bound(lengths, stretch / block_.slab_size);
-    if (longer != lengths.begin() && longer != lengths.end()) return longer[-1] * block_.slab_size;
-
-    const Values sizes = memory_.row(block_.class_sizes);
-    const Values runs = memory_.row(block_.class_run_bytes, 0, sizes.size());
-    if (runs.empty() || stretch > sizes.back()) return stretch;
-    const auto misfit = std::ranges::find_if(runs, [&](uint64_t run) { return run > stretch; });
-    return misfit == runs.begin() ? 0 : sizes[misfit - runs.begin() - 1];
-  }
-
-  Memory memory_;
-  const Description description_;
-  const Block& block_;
+  uint64_t boundary_bytes_;
+  std::span<Core> cores_;
+  uint64_t stretch_ = 0;
+  size_t next_ = 0;
 };
 
+// Also adds its cores, and its share of each class.
+void add_node(Arena& arena, const Insides& heap, size_t index, uint64_t boundary_bytes) {
+  Node node = {totals(heap, index, arena.classes), heap.id(index), heap.address(index), {}, {}};
+  std::vector<Core> cores;
+  for (const CoreCounts& counts : heap.cores(index)) cores.push_back({counts, node.id});
+
+  ZoneSurvey in_arena(boundary_bytes, cores);
+  ZoneSurvey in_growth(0, cores);
+  heap.for_each_super_slab(index, Insides::kArena, std::ref(in_arena));
+  if (node.grown_bytes != 0) heap.for_each_super_slab(index, Insides::kGrowth, std::ref(in_growth));
+  node.occupancy = std::move(in_arena.occupancy);
+  node.grown_occupancy = std::move(in_growth.occupancy);
+  node.largest_free_run_bytes =
+      Insides::largest_block_in(std::max(in_arena.longest_stretch, in_growth.longest_stretch));
+
+  arena.total += node;
+  arena.nodes.push_back(std::move(node));
+  arena.cores.insert(arena.cores.end(), cores.begin(), cores.end());
+}
+
 }  // namespace
+
+Arena read(Memory memory, const ArenaRecord& record) {
+  Arena arena;
+  arena.name = text(record.name);
+  arena.config_path = text(record.config_path);
+  arena.backing = text(record.backing);
+  arena.chosen_backing = text(record.chosen_backing);
+  arena.fallback = text(record.fallback);
+  arena.front = text(record.front);
+  arena.when_full = text(record.when_full);
+  arena.serves_malloc = record.serves_malloc != 0;
+  arena.is_child = record.is_child != 0;
+  arena.page_size = record.page_size;
+  arena.history = history(memory, record);
+  arena.classes.resize(Insides::class_count());
+  const Insides heap(memory, record.heap);
+  for (size_t node = 0; node < heap.node_count(); ++node) {
+    add_node(arena, heap, node, record.boundary_bytes);
+  }
+  std::ranges::sort(arena.cores, {}, &Core::cpu);
+  return arena;
+}
 
 std::optional<uint64_t> find_block(std::string_view maps) {
   const std::string name = std::string(" /memfd:") + kMarker;
@@ -162,11 +129,32 @@ std::optional<uint64_t> find_block(std::string_view maps) {
   return address;
 }
 
-Report read(const Reader& reader, uint64_t block) { return Reading(reader, block).report(); }
+Report read(const Reader& reader, uint64_t address) {
+  Memory memory(reader);
+  const Block& block = block_at(memory, address);
+  Report report = {text(block.library_version), {}};
+  for (const ArenaRecord& record : arenas_of(block)) {
+    report.arenas.push_back(read(memory.afresh(), record));
+  }
+  return report;
+}
 
 uint64_t find_profile(const Reader& reader, uint64_t block) {
   Memory memory(reader);
-  return Description(memory, block).block.profile;
+  return reinterpret_cast<uintptr_t>(block_at(memory, block).profile);
+}
+
+std::vector<Run> read_runs(const Reader& reader, uint64_t block,
+                           std::span<const uint64_t> addresses) {
+  Memory memory(reader);
+  std::vector<Run> runs(addresses.size());
+  for (const ArenaRecord& record : arenas_of(block_at(memory, block))) {
+    const Insides heap(memory, record.heap);
+    for (size_t index = 0; index < runs.size(); ++index) {
+      if (const auto run = heap.run_at(addresses[index])) runs[index] = *run;
+    }
+  }
+  return runs;
 }
 
 }  // namespace hugeslab::report

@@ -378,11 +378,13 @@ def test_an_upgrade_from_the_last_release_leaves_the_server_its_lease(guest):
     assert f"adopted an instance, leased to pid {server} (user orders)" in journal(guest)
     assert server_round(guest) == server
     assert (stored_files(guest), mapped_file(guest, server)) == (files, lease)
-    status = json.loads(guest.run(f"hugeslab status {server} --json"))
-    assert status["backing"] == "reserved" and status["live_bytes"] > 0
+    assert "Restart the process" in guest.run(f"! hugeslab status {server} 2>&1")
 
     guest.run("systemctl restart orders")
-    assert mapped_file(guest, server_round(guest)) in files - {lease}
+    server = server_round(guest)
+    assert mapped_file(guest, server) in files - {lease}
+    status = json.loads(guest.run(f"hugeslab status {server} --json"))
+    assert status["backing"] == "reserved" and status["live_bytes"] > 0
     wait_for_spare(guest)
 
 

@@ -38,7 +38,6 @@ CASES = {
         [
             {of("growths_total"): 1, of("grown_bytes", node=0): 0},
             {of("growths_total"): 1, of("grown_bytes", node=0): 9},
-            {of("grown_bytes", node=0): 9},
         ],
         [
             {of("growths_total"): 0, of("grown_bytes", node=0): 0},

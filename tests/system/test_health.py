@@ -245,23 +245,17 @@ def test_the_child_of_a_bgsave_is_no_worker(build, arena, spawn, workdir):
 # Versions and leases
 
 
-def test_each_library_has_its_version(build, released, daemon, tenant, metrics):
-    running = daemon(arena_toml("a", size="8M", instances=2))
-    versions = []
-    for products in build, released:
-        version = hugeslab(products.cli, "--version").stdout.split()[-1]
-        versions.append(version)
-        pid = tenant(running.environment("a", products.library)).do(f"hold 2 {MIB}").do("halve").pid
-        figures = status(build, pid, "--config", running.config)
-        assert (figures["version"], figures["configured_bytes"]) == (version, 8 * MIB)
-        assert 6 * MIB < figures["room_bytes"] < 7 * MIB
-        assert f"library {version}" in shown(build, pid)
-        assert any(
-            f'version="{version}"' in each for each in metrics(pid) if "library_info" in each
-        )
-    assert figures["growths"] is None, "the release keeps no count, and none is made up"
-    instances = status(build, "--config", running.config)["arenas"][0]["instances"]
-    assert {each["version"] for each in instances} == set(versions) and len(set(versions)) == 2
+def test_the_library_has_its_version(build, daemon, tenant, metrics):
+    running = daemon(arena_toml("a", size="8M"))
+    version = hugeslab(build.cli, "--version").stdout.split()[-1]
+    pid = tenant(running.environment("a")).do(f"hold 2 {MIB}").do("halve").pid
+    figures = status(build, pid)
+    assert (figures["version"], figures["configured_bytes"]) == (version, 8 * MIB)
+    assert 6 * MIB < figures["room_bytes"] < 7 * MIB
+    assert f"library {version}" in shown(build, pid)
+    assert any(f'version="{version}"' in each for each in metrics(pid) if "library_info" in each)
+    (instance,) = status(build, "--config", running.config)["arenas"][0]["instances"]
+    assert instance["version"] == version
 
 
 def test_a_lease_that_is_smaller_than_the_file_now_asks_for(build, daemon, tenant, metrics):

@@ -1,83 +1,80 @@
-"""The command reads what a process publishes, be it newer than the command or damaged."""
+"""The command reads what a process publishes, be it of another layout or damaged."""
 
-import random
+import os
 import re
+import signal
 import struct
 import subprocess
 from pathlib import Path
 
 import pytest
 from command import Tenant, hugeslab, status
+from harness import wait_until
 
-# Offsets in src/report/layout.hpp, which is a released format.
-VERSION, ARENAS, TERMS = 8, 120, 56
-RECORDS = struct.Struct("<QII")
-SPILLS, REFILLS = 7, 8
+# Offsets in src/report/layout.hpp.
+VERSION, SIZE, SHAPE, ARENA_COUNT, FIRST_HEAP = 8, 12, 48, 64, 1000
+WORD = struct.Struct("<Q")
 
 
 class Published:
-    """The records of a tenant of ours, which never reads them itself."""
+    """The memory of a tenant of ours. It is stopped, so damage harms only the reader."""
 
     def __init__(self, pid, memory):
         self.pid = pid
         self._memory = memory
         maps = Path(f"/proc/{pid}/maps").read_text()
         self.block = int(re.search("hugeslab-status-([0-9a-f]+)", maps)[1], 16)
-        self.arenas = self._records(self.block + ARENAS)
-        self.nodes = self._records(self.arenas[0] + self.arenas[2] - RECORDS.size)
-        self.terms = self._records(self.nodes[0] + TERMS)
-
-    def _records(self, address):
-        return RECORDS.unpack(self.read(address, RECORDS.size))
 
     def read(self, address, size):
-        self._memory.seek(address)
-        return self._memory.read(size)
+        return os.pread(self._memory.fileno(), size, address)
 
     def write(self, address, data):
-        self._memory.seek(address)
-        self._memory.write(data)
-
-    def relabel(self, quantity, other):
-        first, count, size = self.terms
-        for address in range(first, first + count * size, size):
-            if self.read(address, 4) == struct.pack("<I", quantity):
-                self.write(address, struct.pack("<I", other))
+        os.pwrite(self._memory.fileno(), data, address)
 
 
 @pytest.fixture
 def published(build, spawn, root):
     pid = Tenant(build, spawn).do("hold 5000 300").pid
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "it has stopped")
     with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
         yield Published(pid, memory)
 
 
-def test_a_heap_may_count_in_a_new_way_and_add_quantities(build, published):
-    before = status(build, published.pid)
-    published.relabel(REFILLS, SPILLS)
-    refills = sum(core["refills"] for core in before["cores"])
-    assert status(build, published.pid)["remote_spills"] == before["remote_spills"] + refills > 0
-    published.relabel(SPILLS, 1000)
-    after = status(build, published.pid)
-    assert (after["remote_spills"], after["arena_bytes"]) == (0, before["arena_bytes"])
+@pytest.mark.parametrize("field, value", [(VERSION, 1), (VERSION, 99), (SIZE, 8), (SHAPE, 0)])
+def test_another_layout_is_refused_with_the_fix(build, published, field, value):
+    assert status(build, published.pid)["live_bytes"] > 5000 * 300
+    published.write(published.block + field, struct.pack("<I", value))
+    for command in "status", "metrics", "profile":
+        refusal = hugeslab(build.cli, command, published.pid, expect=1).stderr
+        assert "another statistics layout" in refusal and "Restart the process" in refusal
+    survey = hugeslab(build.cli, "metrics")
+    assert f"process {published.pid}: its library has another" in survey.stderr
+    assert "hugeslab_unreadable_processes 0" not in survey.stdout
 
 
-def test_a_later_version_is_refused_with_the_fix(build, published):
-    published.write(published.block + VERSION, struct.pack("<I", 3))
-    assert "came with its library" in hugeslab(build.cli, "status", published.pid, expect=1).stderr
+def words_that_lead_on(published, workdir, command):
+    """The pointers that the command follows, and the words after them, which may be counts."""
+    trace = workdir / "trace"
+    hugeslab("strace", "-e", "process_vm_readv", "-s1", "-o", trace, *command)
+    pieces = re.findall(r"iov_base=0x(\w+), iov_len=(\d+)\}\], 1, 0\)", trace.read_text())
+    pieces = {(int(address, 16), int(size) // 8 * 8) for address, size in pieces}
+    starts = {address for address, _ in pieces}
+    for address, size in sorted(pieces):
+        for index, (word,) in enumerate(WORD.iter_unpack(published.read(address, size))):
+            if word in starts:
+                yield from (address + 8 * (index + step) for step in range(2))
 
 
-def test_damage_gives_figures_or_an_error(build, published):
-    spans = [(published.block, ARENAS + RECORDS.size)]
-    spans += [(at, n * size) for at, n, size in (published.nodes, published.terms)]
-    choose = random.Random(1)
+def test_damage_gives_figures_or_an_error(build, workdir, published):
+    command = [build.cli, "status", str(published.pid)]
+    addresses = {published.block + ARENA_COUNT, *words_that_lead_on(published, workdir, command)}
+    assert published.block + FIRST_HEAP in addresses and len(addresses) > 10
     outcomes = set()
-    for _ in range(100):
-        start, size = choose.choice(spans)
-        address = start + choose.randrange(0, size, 4)
-        sound = published.read(address, 4)
-        published.write(address, struct.pack("<I", choose.choice([0, 3, 2**16, 2**32 - 1])))
-        words = [build.cli, "status", str(published.pid)]
-        outcomes.add(subprocess.run(words, capture_output=True, timeout=60).returncode)
+    for address in sorted(addresses)[:: 1 + len(addresses) // 50]:
+        sound = published.read(address, 8)
+        for value in 0, 4096, published.block, 2**64 - 1:
+            published.write(address, WORD.pack(value))
+            outcomes.add(subprocess.run(command, capture_output=True, timeout=60).returncode)
         published.write(address, sound)
     assert outcomes == {0, 1}

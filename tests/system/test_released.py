@@ -1,11 +1,11 @@
-"""What worked on the last release works on this build, and the two work with each other."""
+"""What worked on the last release works on this build, and an upgrade disturbs no server."""
 
 import json
 import re
 import subprocess
-import tomllib
 from pathlib import Path
 
+import protocol
 import pytest
 from command import Tenant, hugeslab, plain_environment
 from harness import MIB, Daemon, arena_toml, wait_until
@@ -18,20 +18,6 @@ PROGRAMS = {
 }
 TWO_ARENAS = arena_toml("heap", size="32MiB", backing="thp") + arena_toml(
     "packets", size="16MiB", backing="thp", when_full="fail"
-)
-# Each key of the release, with a value that is not its default.
-EVERY_KEY = arena_toml(
-    "server",
-    cores=[0],
-    per_core="0.5 G",
-    backing="thp",
-    instances=2,
-    users=["root", 65534],
-    groups=["root"],
-    if_unavailable="thp",
-    when_full="fail",
-    children="lease",
-    threaded_fork="copy",
 )
 
 
@@ -109,7 +95,7 @@ def test_its_symbols_are_still_exported(build, released, library):
     assert set(old.split()) - set(new.split()) - set(from_libc.split()) == set()
 
 
-@pytest.mark.parametrize("command", ["run", "check", "doctor", "status", "metrics", "size"])
+@pytest.mark.parametrize("command", "run check doctor status metrics size profile".split())
 def test_its_flags_are_still_offered(build, released, command):
     old, new = (
         set(
@@ -126,25 +112,37 @@ def status(products, pid, config):
     return json.loads(hugeslab(products.cli, "status", "--json", "--config", config, *pid).stdout)
 
 
-@pytest.mark.parametrize(
-    "path",
-    [f"config/{name}.toml" for name in ("container", "hugeslab", "prefork", "unprivileged")]
-    + ["examples/hugeslab.toml", None],
-)
-def test_its_files_mean_the_same(build, released, daemon, pool, spawn, path):
-    text = (released.root.parent / path).read_text() if path else EVERY_KEY
-    served = daemon(re.sub(r"^\[daemon\]\nsocket = .*", "", text, flags=re.M))
-    hugeslab(build.cli, "check", "--config", served.config)
-    for name, keys in tomllib.loads(text)["arena"].items():
-        if keys.get("backing") == "hugetlb":
-            pool.set_aside(128)
-        outcomes = []
-        for products in released, build:
-            tenant = Tenant(build, spawn, served.environment(name, products.library))
-            figures = status(products, [tenant.pid], served.config)
-            outcomes.append([figures[key] for key in ("backing", "arena_bytes", "when_full")])
-            tenant.process.communicate()
-        assert outcomes[0] == outcomes[1]
+def test_an_upgrade_of_the_daemon_disturbs_no_server(
+    build, released, workdir, pool, spawn, children
+):
+    before = pool.total
+    toml = arena_toml("test", size="32MiB", instances=3, children="lease")
+    served = Daemon(released, workdir, toml, systemd=True)
+    children.callback(served.close)
+    served.start()
+    server = Tenant(build, spawn, served.environment("test")).do("hold 1000 1000")
+
+    def instances():
+        return sorted(
+            (each["instance"], each["inode"]) for each in protocol.status(served.socket)["test"]
+        )
+
+    held = instances()
+    served.stop()
+    served.command = lambda *flags: [build.daemon, "--config", served.config, *flags]
+    served.start()
+    assert Path(f"/proc/{served.process.pid}/exe").samefile(build.daemon)
+    assert instances() == held
+
+    figures = status(released, [server.do("hold 1000 1000").do("fork").pid], served.config)
+    assert (figures["backing"], figures["refused_forks"]) == ("reserved", 0)
+    assert figures["live_bytes"] > 2000 * 1000 and figures["grown_bytes"] == 0
+    server.process.communicate()
+    assert server.process.returncode == 0
+    served.wait_for("test", "ready", "ready", "ready")
+    served.stop()
+    served.supervisor.drop_store()
+    assert pool.total == before
 
 
 @pytest.mark.parametrize("old", ["library", "daemon"])
@@ -159,7 +157,7 @@ def test_library_and_daemon_of_different_releases(
 
     first = Tenant(build, spawn, env).do("hold 1000 1000").do("fork")
     second = Tenant(build, spawn, env)
-    assert status(build, [first.pid], served.config)["backing"] == "reserved"
+    assert status(of_library, [first.pid], served.config)["backing"] == "reserved"
     assert served.states("test") == ["leased", "leased"]
     assert str(second.pid) in hugeslab(build.cli, "status", "--config", served.config).stdout
     refused = subprocess.run(["/bin/true"], env=env, capture_output=True, text=True)
@@ -202,16 +200,20 @@ def loaded(build, daemon, spawn):
     return start
 
 
-def test_this_command_reads_its_figures_as_its_own_command_does(build, released, loaded):
+def test_this_command_reads_its_heap_right_or_says_that_it_cannot(build, released, loaded):
+    """This fails when the heap has changed, and kVersion in report/layout.hpp has not."""
     pid, config = loaded(released)
-    old, new = (leaves(status(each, [pid], config)) for each in (released, build))
+    old = leaves(status(released, [pid], config))
     assert old[".live_bytes"] > 40 * MIB and old[".grown_bytes"] > 0
-    assert {key: new.get(key) for key in old} == old
-
-    old, new = (samples(each, pid, config) for each in (released, build))
-    assert any(name.startswith("hugeslab_live_bytes") for name in old)
-    assert {name: new.get(name) for name in old} == old
-    assert "test" in hugeslab(build.cli, "status", "--config", config, pid).stdout
+    ours, its = (
+        re.search(r"kVersion = (\d+)", (source / "src/report/layout.hpp").read_text())[1]
+        for source in (SOURCE, released.root.parent)
+    )
+    if ours == its:
+        assert old.items() <= leaves(status(build, [pid], config)).items()
+    else:
+        refusal = hugeslab(build.cli, "status", pid, expect=1).stderr
+        assert "another statistics layout" in refusal and "Restart the process" in refusal
 
 
 def test_its_json_keys_and_metrics_are_still_there(build, released, loaded):

@@ -216,7 +216,7 @@ def test_watch_cuts_no_figure_at_80_columns(build, tenant, arena, terminal):
         assert re.search(rf"\b{name} {size}(,|$)", shown, re.M), name
     for figure in "when_full = grow", "failed allocations 1,", "fork copies 0", "# full":
         assert figure in shown
-    assert len(re.findall(r"first \w+ [-\d]{10} [:\d]{8} \S+, last [-\d]{10} [:\d]{8}", shown)) == 2
+    assert len(re.findall(r"(first|last) \w+ [-\d]{10} [:\d]{8} \w+,", shown)) == 4
 
 
 @pytest.mark.parametrize("key", ["q", "C-c", "C-z"])

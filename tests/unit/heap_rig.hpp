@@ -15,7 +15,7 @@
 #include "heap/heap.hpp"
 #include "os/error.hpp"
 #include "os/memory.hpp"
-#include "report/describe.hpp"
+#include "report/totals.hpp"
 
 namespace hugeslab::heap {
 

@@ -14,7 +14,7 @@ bool is_on_a_copy(const report::Arena& arena) {
 
 Conduct conduct_of(const Process& process, procfs::Listeners& listeners) {
   const procfs::Stat stat = procfs::stat(process.pid);
-  const report::Node& total = process.arenas[0].total;
+  const report::Totals& total = process.arenas[0].total;
   return {!listeners.of(process.thread).empty(), stat.threads, stat.cpu_seconds,
           total.peak_bytes - total.metadata_bytes};
 }

@@ -40,17 +40,14 @@ std::string label(const char* name, std::string_view value) {
 // Collects samples in any order, since a metric's lines must stand together.
 class Exposition {
  public:
-  // A figure that is not known has no sample.
-  void add(const std::string& name, const char* help, const std::string& labels,
-           std::optional<uint64_t> value) {
-    if (!value) return;
+  void add(const std::string& name, std::string_view help, const std::string& labels, auto value) {
     std::string& lines = metrics_[name];
     if (lines.empty()) {
       lines = fmt::format("# HELP hugeslab_{0} {1}\n# TYPE hugeslab_{0} {2}\n", name, help,
                           name.ends_with("_total") ? "counter" : "gauge");
     }
     lines +=
-        fmt::format("hugeslab_{}{} {}\n", name, labels.empty() ? "" : '{' + labels + '}', *value);
+        fmt::format("hugeslab_{}{} {}\n", name, labels.empty() ? "" : '{' + labels + '}', value);
   }
 
   std::string text() const {
@@ -63,28 +60,28 @@ class Exposition {
   std::map<std::string, std::string> metrics_;
 };
 
-void add_node(Exposition& out, const std::string& owner, const report::Node& node) {
-  const std::string at = fmt::format("{},node=\"{}\"", owner, node.id);
-  out.add("arena_bytes", "Size of the arena, without growth.", at, node.arena_bytes);
-  out.add("grown_bytes", "Memory mapped beyond the arena.", at, node.grown_bytes);
-  out.add("metadata_bytes", "The allocator's own share of the arena.", at, node.metadata_bytes);
-  out.add("live_bytes", "Blocks that the program holds.", at, node.live_bytes);
-  out.add("cached_bytes", "Free blocks in fronts and pools.", at, node.cached_bytes);
-  out.add("free_bytes", "Memory that is neither live, cached nor metadata.", at, node.free_bytes);
-  out.add("room_bytes", "Wholly free slabs of the arena, which can serve any size.", at,
-          node.room_bytes);
-  out.add("peak_bytes", "The most room ever needed: metadata and slabs in use.", at,
-          node.peak_bytes);
-  out.add("largest_free_run_bytes", "The largest block that the free slabs can hold.", at,
-          node.largest_free_run);
-  out.add("remote_spills_total", "Blocks given to threads of other nodes.", at, node.spills);
-}
-
-void add_times(Exposition& out, const std::string& owner, const std::string& name,
-               const report::Event& event) {
-  if (event.first == 0) return;
-  out.add("first_" + name + "_timestamp_seconds", "When it first happened.", owner, event.first);
-  out.add("last_" + name + "_timestamp_seconds", "When it last happened.", owner, event.last);
+// Prometheus wants the unit in the name, and time in seconds.
+void add_figures(Exposition& out, const std::string& labels, const auto& figures) {
+  using report::Figure;
+  figures.for_each([&](const Figure& figure, uint64_t value) {
+    const std::string name(figure.name);
+    const std::string stem = name.substr(0, name.rfind('_'));
+    switch (figure.kind) {
+      case Figure::kLevel:
+      case Figure::kLargest:
+        return out.add(name, figure.help, labels, value);
+      case Figure::kCount:
+      case Figure::kAlarm:
+        return out.add(name + "_total", figure.help, labels, value);
+      case Figure::kTime:
+        if (value != 0) out.add(stem + "_timestamp_seconds", figure.help, labels, value);
+        return;
+      case Figure::kDuration:
+        return out.add(stem + "_seconds", figure.help, labels, static_cast<double>(value) / 1e9);
+      case Figure::kUnlisted:
+        return;
+    }
+  });
 }
 
 // These stand once, with the labels of the first arena.
@@ -123,19 +120,14 @@ void add_process(Exposition& out, const Health& health) {
     out.add("fell_back", "1 if the process did not get what was configured.", owner,
             arena.fallback.empty() ? 0 : 1);
     out.add("page_size_bytes", "Size of the arena's pages.", owner, arena.page_size);
-    out.add("failed_allocations_total", "Requests that found no memory.", owner,
-            arena.failures.count);
-    add_times(out, owner, "failure", arena.failures);
-    out.add("growths_total", "Times that the arena was full and grew.", owner, arena.growths.count);
-    add_times(out, owner, "growth", arena.growths);
-    out.add("configured_bytes", "The size that the file now asks for a leased arena.", owner,
-            health.configured_bytes[index]);
-    out.add("drains_total", "Times that a full arena emptied other cores' fronts.", owner,
-            arena.drains);
-    out.add("fork_copies_total", "Forks that copied the arena.", owner, arena.fork_copies);
-    out.add("refused_forks_total", "Forks that could not be made safe, and failed.", owner,
-            arena.refused_forks);
-    for (const report::Node& node : arena.nodes) add_node(out, owner, node);
+    if (const auto configured = health.configured_bytes[index]) {
+      out.add("configured_bytes", "The size that the file now asks for a leased arena.", owner,
+              *configured);
+    }
+    add_figures(out, owner, arena.history);
+    for (const report::Node& node : arena.nodes) {
+      add_figures(out, fmt::format("{},node=\"{}\"", owner, node.id), node);
+    }
   }
 }
 

@@ -10,7 +10,7 @@
 #include "cli/common/text.hpp"
 #include "cli/inspect/inspect.hpp"
 #include "os/error.hpp"
-#include "report/profile/reader.hpp"
+#include "profile/reader.hpp"
 
 namespace hugeslab::cli {
 namespace {

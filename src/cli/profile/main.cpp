@@ -14,7 +14,7 @@
 #include "cli/profile/pprof.hpp"
 #include "cli/profile/views.hpp"
 #include "os/error.hpp"
-#include "report/profile/layout.hpp"
+#include "profile/layout.hpp"
 
 namespace hugeslab::cli {
 namespace {

@@ -5,31 +5,19 @@
 namespace hugeslab::cli {
 namespace {
 
-Json time_or_null(uint64_t time) { return time != 0 ? Json(time) : Json(); }
+using report::Figure;
 
-// What a node and a size class have in common.
-Json encode_bytes(const auto& figures) {
-  return {{"live_bytes", figures.live_bytes},
-          {"cached_bytes", figures.cached_bytes},
-          {"free_bytes", figures.free_bytes},
-          {"peak_bytes", figures.peak_bytes}};
-}
-
-// What a node and a whole arena have in common.
-Json encode_totals(const report::Node& node) {
-  Json json = {{"arena_bytes", node.arena_bytes},
-               {"grown_bytes", node.grown_bytes},
-               {"metadata_bytes", node.metadata_bytes}};
-  json.update(encode_bytes(node));
-  json.update({{"room_bytes", node.room_bytes},
-               {"largest_free_run_bytes", node.largest_free_run},
-               {"remote_spills", node.spills}});
-  return json;
+void add_figures(Json& json, const auto& figures) {
+  figures.for_each([&](const Figure& figure, uint64_t value) {
+    if (figure.kind == Figure::kUnlisted) return;
+    json[std::string(figure.name)] =
+        figure.kind == Figure::kTime && value == 0 ? Json() : Json(value);
+  });
 }
 
 Json encode(const report::Node& node) {
   Json json = {{"node", node.id}};
-  json.update(encode_totals(node));
+  add_figures(json, node);
   return json;
 }
 
@@ -44,9 +32,11 @@ Json encode(const report::Core& core) {
 }
 
 Json encode(const report::ClassTotals& size_class) {
-  Json json = {{"size", size_class.size}};
-  json.update(encode_bytes(size_class));
-  return json;
+  return {{"size", size_class.size},
+          {"live_bytes", size_class.live_bytes},
+          {"cached_bytes", size_class.cached_bytes},
+          {"free_bytes", size_class.free_bytes},
+          {"peak_bytes", size_class.peak_bytes}};
 }
 
 Json encode(const config::NodePages& part) { return {{"node", part.node}, {"pages", part.pages}}; }
@@ -73,19 +63,9 @@ Json encode_arena(const Health& health, size_t index) {
                {"front", arena.front},
                {"when_full", arena.when_full},
                {"configured_bytes", or_null(health.configured_bytes[index])}};
-  json.update(encode_totals(arena.total));
-  json.update({{"growths", or_null(arena.growths.count)},
-               {"first_growth_time", time_or_null(arena.growths.first)},
-               {"last_growth_time", time_or_null(arena.growths.last)},
-               {"failed_allocations", or_null(arena.failures.count)},
-               {"first_failure_time", time_or_null(arena.failures.first)},
-               {"last_failure_time", time_or_null(arena.failures.last)},
-               {"drains", arena.drains},
-               {"fork_copies", arena.fork_copies},
-               {"refused_forks", or_null(arena.refused_forks)},
-               {"large_blocks", arena.total.large_blocks},
-               {"large_bytes", arena.total.large_bytes},
-               {"nodes", encode_each(arena.nodes)},
+  add_figures(json, arena.total);
+  add_figures(json, arena.history);
+  json.update({{"nodes", encode_each(arena.nodes)},
                {"cores", encode_each(arena.cores)},
                {"classes", encode_each(arena.classes)}});
   return json;

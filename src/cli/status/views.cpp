@@ -28,10 +28,6 @@ Piece alarm_if(bool wrong, std::string text) {
   return {std::move(text), wrong ? std::optional(Colour::kYellow) : std::nullopt};
 }
 
-Piece alarm_unless_zero(const char* name, uint64_t count) {
-  return alarm_if(count != 0, fmt::format("{} {}", name, count));
-}
-
 std::string warning(const std::string& sentences, size_t columns) {
   if (columns == kUnfolded) return paint(sentences, Colour::kYellow) + '\n';
   std::vector<Piece> words;
@@ -64,21 +60,33 @@ std::string heading(const Health& health, size_t columns) {
          fold(memory, ",", columns) + warnings(findings_of(health), columns);
 }
 
-std::string times_of(const char* name, const report::Event& event, size_t columns) {
-  if (event.first == 0) return "";
-  const auto at = [](uint64_t time) {
-    const time_t seconds = static_cast<uint32_t>(time);
-    tm local = {};
-    char text[64];
-    return std::string(text,
-                       strftime(text, sizeof text, "%F %T %Z", localtime_r(&seconds, &local)));
-  };
-  return fold({{fmt::format("first {} {}", name, at(event.first))}, {"last " + at(event.last)}},
-              ",", columns);
+std::string local_time(uint64_t time) {
+  const time_t seconds = static_cast<uint32_t>(time);
+  tm local = {};
+  char text[64];
+  return {text, strftime(text, sizeof text, "%F %T %Z", localtime_r(&seconds, &local))};
+}
+
+// Levels have their place in the tables. The other figures go by their names.
+void add_events(std::vector<Piece>& pieces, const auto& figures) {
+  using report::Figure;
+  figures.for_each([&](const Figure& figure, uint64_t value) {
+    std::string name(figure.name);
+    std::ranges::replace(name, '_', ' ');
+    const std::string stem = name.substr(0, name.rfind(' '));
+    if (figure.kind == Figure::kCount || figure.kind == Figure::kAlarm) {
+      const bool wrong = figure.kind == Figure::kAlarm && value != 0;
+      pieces.push_back(alarm_if(wrong, fmt::format("{} {}", name, value)));
+    } else if (figure.kind == Figure::kTime && value != 0) {
+      pieces.push_back({fmt::format("{} {}", stem, local_time(value))});
+    } else if (figure.kind == Figure::kDuration && value != 0) {
+      pieces.push_back({fmt::format("{} {:.2f} ms", stem, static_cast<double>(value) / 1e6)});
+    }
+  });
 }
 
 std::string summary(const report::Arena& arena, size_t columns) {
-  const report::Node& total = arena.total;
+  const report::Totals& total = arena.total;
   std::string text =
       fold({{fmt::format("arena {}: backing {}", printable(arena.name), printable(arena.backing))},
             {format_size(arena.page_size) + " pages"},
@@ -95,27 +103,20 @@ std::string summary(const report::Arena& arena, size_t columns) {
                fmt::format("room {} ({}%)", format_size(total.room_bytes),
                            total.room_bytes * 100 / std::max<uint64_t>(total.arena_bytes, 1))),
       alarm_if(total.grown_bytes != 0, "grown " + format_size(total.grown_bytes))};
-  if (arena.growths.count) figures.push_back(alarm_unless_zero("growths", *arena.growths.count));
-  figures.insert(figures.end(),
-                 {alarm_unless_zero("remote spills", total.spills),
-                  alarm_unless_zero("failed allocations", arena.failures.count.value_or(0)),
-                  {"fork copies " + to_string(arena.fork_copies)}});
-  if (arena.refused_forks.value_or(0) != 0) {
-    figures.push_back(alarm_unless_zero("refused forks", *arena.refused_forks));
-  }
-  return text + fold(figures, ",", columns) + times_of("growth", arena.growths, columns) +
-         times_of("failure", arena.failures, columns);
+  add_events(figures, total);
+  add_events(figures, arena.history);
+  return text + fold(figures, ",", columns);
 }
 
 std::string node_table(const report::Arena& arena) {
   Table table("rrrrrrrrrrr", {"NODE", "ARENA", "GROWN", "METADATA", "LIVE", "CACHED", "FREE",
                               "ROOM", "PEAK", "LARGEST FREE", "SPILLS"});
-  const auto add = [&](const std::string& name, const report::Node& node) {
+  const auto add = [&](const std::string& name, const report::Totals& node) {
     table.add({name, format_size(node.arena_bytes), format_size(node.grown_bytes),
                format_size(node.metadata_bytes), format_size(node.live_bytes),
                format_size(node.cached_bytes), format_size(node.free_bytes),
                format_size(node.room_bytes), format_size(node.peak_bytes),
-               format_size(node.largest_free_run), to_string(node.spills)});
+               format_size(node.largest_free_run_bytes), to_string(node.remote_spills)});
   };
   for (const report::Node& node : arena.nodes) add(to_string(node.id), node);
   if (arena.nodes.size() > 1) add("all", arena.total);
@@ -239,7 +240,7 @@ std::string describe(const DaemonView& daemon, const Findings& findings) {
         row.back() += fmt::format(" {}%", instance.filled_pages * 100 / pages);
       } else if (const Process* holder = daemon.holder_of(instance)) {
         const auto held = std::ranges::find(holder->arenas, arena.name, &report::Arena::name);
-        const report::Node total = held != holder->arenas.end() ? held->total : report::Node();
+        const auto total = held != holder->arenas.end() ? held->total : report::Totals();
         row.insert(row.end(),
                    {to_string(holder->pid), printable(instance.user), printable(holder->command),
                     format_size(total.live_bytes), format_size(total.grown_bytes),
