@@ -17,6 +17,7 @@ bench_loads = executable('loads',
   dependencies: harness_dep)
 busy_cores = executable('busy_cores', 'loads/busy_cores.cpp', override_options: 'optimization=2',
   dependencies: [harness_dep, report_dep, heap_dep])
+executable('chase', 'loads/chase.cpp', include_directories: src_inc)
 
 foreach name, arguments : {
   'compare': [],

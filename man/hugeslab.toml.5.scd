@@ -38,8 +38,8 @@ default.
 *size* = _size_
 	The total, spread over the nodes in proportion to their share of *cores*.
 	Write "512MiB", "512M", "1.5G" or a number of bytes; every unit is a power
-	of 1024. It includes the metadata, and is rounded up to whole 2 MiB pages on
-	each node.
+	of 1024. It includes the metadata, and is rounded up to whole pages on each
+	node.
 
 *per_core* = _size_
 	So much for each of *cores*, on its node.
@@ -51,6 +51,10 @@ default.
 *backing* = "reserved" | "hugetlb" | "thp"
 	Pages that the daemon filled ahead of time; pages from the kernel's huge
 	page pool, without a daemon; or transparent huge pages.
+
+*page_size* = "2MiB" | "1GiB" (since 0.3.0)
+	The size of the pages of a reserved or hugetlb arena. The kernel may find
+	pages of 1 GiB only at boot: *hugeslab doctor* has the line for that.
 
 *instances* = _number_
 	Copies of a reserved arena that the daemon keeps ready, 1 (the default) to

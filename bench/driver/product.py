@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from driver.host import Failure, output_of, say, spawn
+from driver.host import HUGE_PAGE, Failure, output_of, say, spawn
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Build:
         return self._find("bench/busy_cores")
 
     @property
+    def chase(self) -> Path:
+        return self._find("bench/chase")
+
+    @property
     def thp_shim(self) -> Path:
         return self._find("bench/libthp_shim.so")
 
@@ -53,7 +57,9 @@ class Build:
 
 
 @contextmanager
-def private_arena(build: Build, size: int, backing: str, when_full: str = "grow") -> Iterator[Path]:
+def private_arena(
+    build: Build, size: int, backing: str, when_full: str = "grow", page_size: int = HUGE_PAGE
+) -> Iterator[Path]:
     """Yields a file that configures one arena. A reserved one is filled and ready to be leased."""
     with tempfile.TemporaryDirectory(prefix="hugeslab-") as name:
         folder = Path(name)
@@ -61,6 +67,7 @@ def private_arena(build: Build, size: int, backing: str, when_full: str = "grow"
         config.write_text(
             f"[daemon]\nsocket = {json.dumps(str(folder / 'socket'), ensure_ascii=False)}\n"
             f'[arena.private]\nsize = {size}\nbacking = "{backing}"\nwhen_full = "{when_full}"\n'
+            f"page_size = {page_size}\n"
         )
         # Children that drop their privileges read the file too.
         folder.chmod(0o755)

@@ -81,7 +81,8 @@ Json encode(const lease::InstanceStatus& instance, const DaemonView& daemon) {
               {"user", instance.user}};
   }
   return {{"state", instance.state},
-          {"arena_bytes", config::total_pages(instance.plan) * kHugePage},
+          {"arena_bytes", instance.plan.bytes()},
+          {"page_size", instance.plan.page_size},
           {"problem", or_null(instance.problem)},
           {"client", client},
           {"version", holder != nullptr ? Json(holder->version) : Json()}};
@@ -115,7 +116,8 @@ std::string to_json(const DaemonView& daemon, const Findings& findings, bool one
     Json instances = Json::array();
     for (const auto& instance : arena.instances) instances.push_back(encode(instance, daemon));
     arenas.push_back({{"arena", arena.name},
-                      {"arena_bytes", config::total_pages(arena.plan) * kHugePage},
+                      {"arena_bytes", arena.plan.bytes()},
+                      {"page_size", arena.plan.page_size},
                       {"nodes", encode_each(arena.plan)},
                       {"instances", instances}});
   }

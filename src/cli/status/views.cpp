@@ -211,7 +211,7 @@ std::string picture_at(size_t scale, const Health& health, size_t width) {
 std::string describe_plan(const config::Plan& plan) {
   std::vector<std::string> parts;
   for (const auto& [node, pages] : plan) parts.push_back(fmt::format("{}:{}", node, pages));
-  return fmt::to_string(fmt::join(parts, ","));
+  return fmt::format("{}{}", fmt::join(parts, ","), plan.page_size == GiB ? " of 1 GiB" : "");
 }
 
 }  // namespace
@@ -234,7 +234,7 @@ std::string describe(const DaemonView& daemon, const Findings& findings) {
   for (const lease::ArenaStatus& arena : daemon.status.arenas) {
     for (const lease::InstanceStatus& instance : arena.instances) {
       const size_t pages = config::total_pages(instance.plan);
-      std::vector<std::string> row = {printable(arena.name), format_size(pages * kHugePage),
+      std::vector<std::string> row = {printable(arena.name), format_size(instance.plan.bytes()),
                                       describe_plan(instance.plan), printable(instance.state)};
       if (instance.state == "filling" && pages != 0) {
         row.back() += fmt::format(" {}%", instance.filled_pages * 100 / pages);
