@@ -39,6 +39,19 @@ groups:
           summary: "{{ $labels.command }} is out of memory in arena {{ $labels.arena }}."
           description: Raise the arena's size, or set when_full = "grow".
 
+      # A drain comes before each growth and each failure, so it is news only without those.
+      - alert: HugeslabArenaDrains
+        expr: >
+          (increase(hugeslab_drains_total{role="holder"}[15m]) > 0
+           or (hugeslab_drains_total{role="holder"} > 0 unless hugeslab_drains_total offset 15m))
+          unless ignoring (alertname, alertstate, severity)
+          ALERTS{alertname=~"HugeslabArenaHasGrown|HugeslabAllocationsFail"}
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.command }} interrupts its cores to find room in arena {{ $labels.arena }}."
+          description: Each drain is a system call, and a spike in latency. Raise the arena's size.
+
       - alert: HugeslabFellBack
         expr: hugeslab_fell_back == 1
         labels:

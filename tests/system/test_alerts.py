@@ -45,6 +45,7 @@ CASES = {
         ],
     ),
     "AllocationsFail": counter("failed_allocations_total"),
+    "ArenaDrains": counter("drains_total"),
     "FellBack": ([{of("fell_back"): 1}], [{of("fell_back"): 0}]),
     "WorkersMissArena": (
         [
@@ -83,6 +84,14 @@ def test_it_fires_and_stays_quiet(alert):
         expect_alerts(series, [alert], minute=30)
     for series in stays_quiet:
         expect_alerts(series, [], minute=30)
+
+
+@pytest.mark.parametrize(
+    "metric, alert",
+    [("growths_total", "ArenaHasGrown"), ("failed_allocations_total", "AllocationsFail")],
+)
+def test_drains_give_way_to_what_follows_them(metric, alert):
+    expect_alerts({of("drains_total"): "0x25 1x5", of(metric): "0x25 1x5"}, [alert], minute=30)
 
 
 def test_every_alert_has_cases_and_a_section_in_the_manual():
