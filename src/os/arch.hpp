@@ -2,8 +2,9 @@
 //
 //   pop, push, move      The sections of heap/fronts.hpp. Each declines with nothing changed.
 //   kRseqSignature       What the kernel wants to find in front of an abort label.
-//   HUGESLAB_VFORK       The instructions of fork/vfork.cpp's wrapper.
+//   HUGESLAB_VFORK       The instructions of api/vfork.cpp's wrapper.
 //   interrupted_at       The instruction at which a signal came.
+//   InterruptedCall      The system call at which it came, if any, for fork/interruption.cpp.
 //   TrappedCall          For os/fork_trap.cpp, where Linux has Syscall User Dispatch.
 //   Frame, FrameRule     For profile/unwind.cpp, which can do without them.
 //
@@ -35,6 +36,8 @@ inline constexpr size_t kRseqCs = 8;
 #include "os/arch/x86_64.hpp"
 #elif defined(__AARCH64EL__)
 #include "os/arch/arm64.hpp"
+#else
+#include "os/arch/other.hpp"
 #endif
 
 namespace hugeslab::os::arch {

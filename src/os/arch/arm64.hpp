@@ -160,4 +160,24 @@ inline const char* interrupted_at(const ucontext_t& context) {
   return reinterpret_cast<const char*>(context.uc_mcontext.pc);
 }
 
+struct InterruptedCall {
+  // The page before may not be mapped. A wrong "yes" does no harm.
+  bool has_returned() const { return context.uc_mcontext.pc % 4096 == 0 || is_call(-1); }
+  long result() const { return at(0); }
+
+  bool will_restart() const { return is_call(0); }
+  long number() const { return at(8); }
+  long second_argument() const { return at(1); }
+  void end_with(long result) const {
+    context.uc_mcontext.regs[0] = result;
+    context.uc_mcontext.pc += 4;
+  }
+
+  long at(int index) const { return static_cast<long>(context.uc_mcontext.regs[index]); }
+  bool is_call(int index) const {
+    return reinterpret_cast<const uint32_t*>(context.uc_mcontext.pc)[index] == 0xd4000001;  // svc 0
+  }
+  ucontext_t& context;
+};
+
 }  // namespace hugeslab::os::arch

@@ -146,6 +146,34 @@ inline const char* interrupted_at(const ucontext_t& context) {
   return reinterpret_cast<const char*>(context.uc_mcontext.gregs[REG_RIP]);
 }
 
+// `syscall` leaves the address of the next instruction in rcx.
+struct InterruptedCall {
+  bool has_returned() const { return at(REG_RCX) == at(REG_RIP); }
+  long result() const { return at(REG_RAX); }
+
+  bool will_restart() const { return at(REG_RCX) == at(REG_RIP) + 2; }
+  long number() const { return at(REG_RAX); }
+  long second_argument() const { return at(REG_RSI); }
+  void end_with(long result) const {
+    at(REG_RAX) = result;
+    at(REG_RIP) += 2;
+  }
+
+  greg_t& at(int index) const { return context.uc_mcontext.gregs[index]; }
+  ucontext_t& context;
+};
+
+// These instructions change nothing on a real CPU. Valgrind takes them for a request.
+inline bool is_under_valgrind() {
+  const uint64_t request[6] = {0x1001};
+  uint64_t answer = 0;
+  asm volatile("rol $3, %%rdi; rol $13, %%rdi; rol $61, %%rdi; rol $51, %%rdi; xchg %%rbx, %%rbx"
+               : "+d"(answer)
+               : "a"(request)
+               : "cc", "memory");
+  return answer != 0;
+}
+
 struct TrappedCall {
   // The code in which glibc calls rt_sigreturn, for an action that the kernel has given back.
   static std::span<const char> signal_return(const struct sigaction& action) {
