@@ -6,6 +6,7 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 
 # SYNOPSIS
 
+*hugeslab compare* [*-c* _file_] [*-a* _name_] [*-s* _bytes_] [*--against* _rival_]... [*--rounds* _n_] [*--load* _command_ [*--ready* _command_]] [*--metric* _regex_]... [*--timeout* _seconds_] [*--json*] [*--report* _file_] [*--*] _program_ ...++
 *hugeslab run* [*-c* _file_] [*-a* _name_] [*-s* _bytes_] [*--profile*[=_bytes_]] [*--checked*] [*--*] _program_ ...++
 *hugeslab check* [*-c* _file_]++
 *hugeslab doctor* [*-c* _file_] [*--json*]++
@@ -15,6 +16,14 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 *hugeslab profile* _pid_ [*-o* _file_] [*-f* _file_] [*--since* _file_ | *--seconds* _seconds_] [*--by* _measure_] [*--top* _n_] [*--depth* _n_]
 
 # COMMANDS
+
+*compare*
+	Runs _program_ on hugeslab and on other allocators, in rounds of random order,
+	and checks that each served malloc. It reports time, CPU time, page faults,
+	start-up time and peak memory. Each difference has a 99% interval and a
+	verdict: hugeslab is ahead, is behind, or it is inconclusive, with the rounds
+	that would decide. After a crash, a hang or Ctrl-C it ends all that it
+	started, and reports the rounds so far.
 
 *run*
 	Preloads the allocator and execs _program_. With no file and no arena named,
@@ -62,7 +71,7 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 	The TOML file. Default: _/etc/hugeslab/hugeslab.toml_.
 
 *-a*, *--arena* _name_
-	For *run*, the arena; a file's only arena needs no name. For *size*, the
+	For *run* and *compare*, the arena; a file's only arena needs no name. For *size*, the
 	name to print.
 
 *-s*, *--size* _bytes_
@@ -75,6 +84,32 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 
 *--checked*
 	Preload the library that aborts on heap misuse, with a diagnosis.
+
+*--against* _rival_
+	What *compare* runs besides hugeslab: as-is, which is the program as it is,
+	glibc, jemalloc, mimalloc, tcmalloc, hugeslab, or a library's path. Default:
+	as-is, and those of jemalloc, mimalloc and tcmalloc that are installed.
+
+*--rounds* _n_
+	How often each contender runs. Default: 10.
+
+*--load* _command_, *--ready* _command_
+	The program is a server. Each run starts it, waits until the shell command
+	of *--ready* succeeds or else until it listens, times that of *--load*, and
+	stops it.
+
+*--metric* [less|more[=_name_]:]_regex_
+	Also compare the number in the first group of _regex_, from the last line of
+	the load's or the program's output that matches. It may end in ns, us, ms, s,
+	k, M or G. Less is better unless it says otherwise.
+
+*--timeout* _seconds_
+	A start, run or load that takes longer has hung. Default: a minute for the
+	first start and ten for the first run; then ten times the longest so far, and
+	20 seconds.
+
+*--report* _file_
+	Write one HTML file, with plots of every run.
 
 *--json*
 	Print one JSON object; with *--watch*, one per line.
@@ -138,7 +173,15 @@ is not a failure.
 start it, 126 if it can't be run, and 127 if it is not found. The library ends a
 program with 78 if its arena can't be had.
 
+*compare* exits with 0 whoever wins, 1 if a run failed, 128 plus the signal that
+interrupted it, or 125 to 127 as above.
+
 # EXAMPLES
+
+```
+hugeslab compare --size 256M --load 'redis-benchmark -p 7000 -t lpush' \\
+    --metric 'more:([0-9.]+) requests per' -- redis-server --port 7000 --save ''
+```
 
 ```
 hugeslab size --arena orders -- ./load-test.sh > orders.toml

@@ -5,6 +5,7 @@
 
 namespace hugeslab::cli {
 
+void add_compare(CommandLine& line);
 void add_run(CommandLine& line);
 void add_check(CommandLine& line);
 void add_doctor(CommandLine& line);

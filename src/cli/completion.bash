@@ -22,12 +22,13 @@ _hugeslab() {
     _init_completion -s || return
 
     # From its name on, the words belong to the program.
-    if [[ ${words[1]} == @(run|size) ]]; then
+    if [[ ${words[1]} == @(compare|run|size) ]]; then
         for ((i = 2; i <= COMP_CWORD; i++)); do
             case ${COMP_WORDS[i - 1]} in
                 --) ;;
                 --profile) [[ ${COMP_WORDS[i]} == @(=|-*|[0-9]*|off) ]] && continue ;;
                 -c | --config | -a | --arena | -s | --size | -p | --process | --headroom | =) continue ;;
+                --against | --rounds | --load | --ready | --metric | --timeout | --report) continue ;;
                 *) [[ ${COMP_WORDS[i]} == -* ]] && continue ;;
             esac
             _command_offset "$i"
@@ -37,13 +38,22 @@ _hugeslab() {
 
     case $prev in
         -c | --config) _filedir toml; return ;;
-        -o | --output | -f | --flame | --since) _filedir; return ;;
+        -o | --output | -f | --flame | --since | --report) _filedir; return ;;
         -s | --size | -p | --process | --headroom | -n | --interval | --seconds | --top | --depth) return ;;
+        --rounds | --load | --ready | --metric | --timeout) return ;;
+        --against)
+            [[ $cur == */* ]] && _filedir && return
+            choices='as-is glibc jemalloc mimalloc tcmalloc hugeslab'
+            ;;
         --by) choices='inuse_space inuse_objects alloc_space alloc_objects pinned_space' ;;
         -a | --arena) choices=$(_hugeslab_arenas) ;;
         *)
             case $cword:${words[1]}:$cur in
-                1:*) choices='run check doctor status metrics size profile --help --version' ;;
+                1:*) choices='compare run check doctor status metrics size profile --help --version' ;;
+                *:compare:*)
+                    choices='--config --arena --size --against --rounds --load --ready --metric
+                        --timeout --json --report --help --'
+                    ;;
                 *:run:*) choices='--config --arena --size --profile --checked --help --' ;;
                 *:check:*) choices='--config --help' ;;
                 *:doctor:*) choices='--config --json --help' ;;

@@ -7,7 +7,9 @@ cli_deps = [config_dep, lease_dep, report_dep, dependency('CLI11'), dependency('
 cli_lib = static_library('cli', 'common/text.cpp', 'inspect/inspect.cpp', 'inspect/procfs.cpp',
   dependencies: cli_deps, override_options: ['optimization=s'])
 
-# First what several commands share, then a line for each command.
+cpp.has_header('boost/math/distributions/students_t.hpp', required: true)
+
+# First what several commands share, then each command.
 hugeslab_cli = executable('hugeslab',
   'main.cpp', 'common/command_line.cpp',
   'launch/launch.cpp', 'launch/program.cpp',
@@ -15,6 +17,10 @@ hugeslab_cli = executable('hugeslab',
   'review/findings.cpp', 'review/health.cpp', 'review/host.cpp',
 
   'check/check.cpp',
+  'compare/compare.cpp', 'compare/contenders.cpp', 'compare/family.cpp', 'compare/html.cpp',
+  'compare/job.cpp', 'compare/json.cpp', 'compare/loader.cpp', 'compare/metric.cpp',
+  'compare/progress.cpp', 'compare/results.cpp', 'compare/runner.cpp', 'compare/statistics.cpp',
+  'compare/table.cpp', 'compare/watch.cpp',
   'doctor/doctor.cpp',
   'metrics/metrics.cpp',
   'profile/command.cpp',

@@ -11,7 +11,7 @@ from command import copy_products, hugeslab, plain_environment, status
 from harness import MIB, arena_toml
 
 SOURCE = Path(__file__).resolve().parents[2]
-COMMANDS = ["run", "check", "doctor", "status", "metrics", "size", "profile"]
+COMMANDS = ["compare", "run", "check", "doctor", "status", "metrics", "size", "profile"]
 
 
 def variables(result):

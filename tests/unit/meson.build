@@ -3,6 +3,7 @@ unit_tests = {
   'config': [files('config_test.cpp'), config_dep],
   'gap': [files('gap_test.cpp'), os_dep],
   'lease': [files('lease_test.cpp'), [config_dep, lease_dep, machine_dep]],
+  'statistics': [files('statistics_test.cpp', '../../src/cli/compare/statistics.cpp'), os_dep],
   'rseq': [files('rseq_test.cpp'), os_dep],
 }
 

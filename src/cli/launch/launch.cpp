@@ -47,39 +47,15 @@ void remark_on_other_allocator() {
                   library.native()));
 }
 
-// Puts `library`, if any, ahead of what is there, less any hugeslab of an outer `run`.
-void set_preload(const fs::path& library) {
-  std::string list = library;
-  if (list.find_first_of(":;$") != std::string::npos) {
-    throw Error(
-        fmt::format("the loader can't preload {:?}. Install hugeslab under a path without "
-                    "':', ';' or '$'.",
-                    list));
-  }
-  // A space ends an entry of LD_PRELOAD, but not one of the search path.
-  if (list.find(' ') != std::string::npos) {
-    const std::string search = variable("LD_LIBRARY_PATH");
-    set_variable("LD_LIBRARY_PATH",
-                 library.parent_path().native() + (search.empty() ? "" : ":") + search);
-    list = library.filename();
-  }
-  std::string others = variable("LD_PRELOAD");
-  std::ranges::replace(others, ':', ' ');
-  std::istringstream entries(others);
-  for (std::string entry; entries >> entry;) {
-    if (!is_named(entry, "libhugeslab")) list += (list.empty() ? "" : ":") + entry;
-  }
-  set_variable("LD_PRELOAD", list);
-}
-
 // The library would find the same mistakes, but perhaps only in a wrapper script's child.
 void validate_choice(const Launch& launch) {
   if (launch.config.empty() && launch.arena.empty()) return;
-  const config::Config file = config::load_one(config_path(launch.config), launch.arena);
+  const config::Config file = config::load_for_malloc(config_path(launch.config), launch.arena);
   if (!fs::is_regular_file(file.path)) {
     throw Error(fmt::format("{}: the program has to read this again. Save it as a regular file.",
                             file.path));
   }
+  if (file.arenas.empty()) return;  // all are shared, and malloc gets the embedded default
   const config::Arena& arena = file.arenas[0];
   if (launch.size != 0 && arena.backing == config::Backing::kReserved) {
     throw Error(
@@ -109,6 +85,30 @@ std::string find_library(bool checked) {
   return find_companion("../api", ".", checked ? "libhugeslab-checked.so" : "libhugeslab.so");
 }
 
+void set_preload(const fs::path& library) {
+  std::string list = library;
+  if (list.find_first_of(":;$") != std::string::npos) {
+    throw Error(
+        fmt::format("the loader can't preload {:?}. Put it under a path without "
+                    "':', ';' or '$'.",
+                    list));
+  }
+  // A space ends an entry of LD_PRELOAD, but not one of the search path.
+  if (list.find(' ') != std::string::npos) {
+    const std::string search = variable("LD_LIBRARY_PATH");
+    set_variable("LD_LIBRARY_PATH",
+                 library.parent_path().native() + (search.empty() ? "" : ":") + search);
+    list = library.filename();
+  }
+  std::string others = variable("LD_PRELOAD");
+  std::ranges::replace(others, ':', ' ');
+  std::istringstream entries(others);
+  for (std::string entry; entries >> entry;) {
+    if (!is_named(entry, "libhugeslab")) list += (list.empty() ? "" : ":") + entry;
+  }
+  set_variable("LD_PRELOAD", list);
+}
+
 void prepare_launch(const Launch& launch) {
   validate_choice(launch);
   const std::string library = find_library(launch.checked);
@@ -130,15 +130,38 @@ void prepare_launch(const Launch& launch) {
   process::forget_holder();
 }
 
+void leave_hugeslab() {
+  set_preload("");
+  for (const char* name : {"HUGESLAB_CONFIG", "HUGESLAB_ARENA", "HUGESLAB_SIZE"}) unsetenv(name);
+}
+
+std::vector<std::string> environment_after(const std::function<void()>& change) {
+  const auto current = [] {
+    std::vector<char*> variables;
+    for (char** each = environ; each != nullptr && *each != nullptr; ++each)
+      variables.push_back(*each);
+    return variables;
+  };
+  const std::vector<char*> before = current();  // glibc never frees a variable's text
+  change();
+  const std::vector<char*> after = current();
+  clearenv();
+  for (char* each : before) putenv(each);
+  return {after.begin(), after.end()};
+}
+
+int cannot_run(const std::string& program, int code) {
+  remark(fmt::format("can't run {:?}: {}.", program, std::strerror(code)));
+  return code == ENOENT ? kExitNotFound : kExitNotExecutable;
+}
+
 int exec(const std::vector<std::string>& command) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
-  const int code = errno;
-  remark(fmt::format("can't run {:?}: {}.", command[0], std::strerror(code)));
-  return code == ENOENT ? kExitNotFound : kExitNotExecutable;
+  return cannot_run(command[0], errno);
 }
 
 }  // namespace hugeslab::cli

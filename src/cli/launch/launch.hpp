@@ -1,6 +1,8 @@
 // Starting a program on the allocator.
 #pragma once
 
+#include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,7 +30,19 @@ std::string find_library(bool checked);
 // what `launch` chooses and nothing else. Throws Error if it would not.
 void prepare_launch(const Launch& launch);
 
-// Returns only if the program can't be run: says why, and gives the exit status for that.
+// Puts `library`, if any, ahead of what LD_PRELOAD has, less any hugeslab of an outer `run`.
+void set_preload(const std::filesystem::path& library);
+
+// Undoes what an outer `run` has set.
+void leave_hugeslab();
+
+// The variables, as "NAME=value", that `change` leaves. This process then gets its own back.
+std::vector<std::string> environment_after(const std::function<void()>& change);
+
+// Says why, and gives the exit status for that.
+int cannot_run(const std::string& program, int code);
+
+// Returns only if the program can't be run, and then as cannot_run() does.
 int exec(const std::vector<std::string>& command);
 
 }  // namespace hugeslab::cli

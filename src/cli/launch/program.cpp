@@ -162,4 +162,19 @@ bool needs_preload(const std::string& program, const std::string& library) {
                  "program, put `hugeslab run` after it.");
 }
 
+bool is_static(const std::string& path) {
+  const Image image(path);
+  return image.is_elf() && !image.is_dynamic();
+}
+
+bool defines_malloc(const std::string& path) {
+  const Image image(path);
+  return image.is_elf() && image.defines_malloc();
+}
+
+bool holds_hugeslab(const std::string& path) {
+  const Image image(path);
+  return image.is_elf() && image.holds_hugeslab();
+}
+
 }  // namespace hugeslab::cli

@@ -12,4 +12,9 @@ std::string find_program(const std::string& name);
 // Throws Error if the program would run, but not on `library`.
 bool needs_preload(const std::string& program, const std::string& library);
 
+// Of one ELF file. All are false if it is none, or can't be read.
+bool is_static(const std::string& path);
+bool defines_malloc(const std::string& path);
+bool holds_hugeslab(const std::string& path);
+
 }  // namespace hugeslab::cli

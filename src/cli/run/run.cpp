@@ -1,8 +1,7 @@
 #include <cstring>
 
 #include "cli/commands.hpp"
-#include "cli/launch/launch.hpp"
-#include "config/config.hpp"
+#include "cli/launch/options.hpp"
 #include "config/values.hpp"
 
 namespace hugeslab::cli {
@@ -16,15 +15,7 @@ bool is_meant_as_profile(const char* word) {
 }
 
 void declare(Command& command, Launch& launch) {
-  command.config(launch.config,
-                 std::string(config::kDefaultPath) + " with --arena, otherwise none");
-  command.text("-a,--arena", "NAME", launch.arena, "The arena; default: the file's only one")
-      .or_variable("HUGESLAB_ARENA");
-  const auto set_size = [&](const std::string& text) { launch.size = config::parse_size(text); };
-  command
-      .parsed("-s,--size", "BYTES", set_size,
-              "The arena's size, such as 512M; not for a reserved one")
-      .or_variable("HUGESLAB_SIZE");
+  declare_arena(command, launch);
   const auto set_profile = [&](const std::string& text) {
     launch.profile = config::parse_profile(text);
   };
