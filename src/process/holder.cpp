@@ -2,6 +2,12 @@
 
 #include <sys/auxv.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+
+#include "config/values.hpp"
 #include "os/file.hpp"
 
 namespace hugeslab::process {
@@ -9,15 +15,38 @@ namespace {
 
 constexpr int kDigestBits = 30;
 
-// The pid, and the start time that tells it from a later process with the same one.
-std::string identity() {
-  const std::string stat = os::read_file("/proc/self/stat").value_or("");
+constinit Identity the_holder;
+rlim_t its_choice;
+
+// Of /proc/PID/stat, counted from 1. The second is the program's name, and may be anything.
+std::string_view field_of(std::string_view stat, int field) {
   size_t space = stat.rfind(')');
-  for (int field = 2; field < 22 && space != std::string::npos; ++field) {
+  for (int passed = 2; passed < field && space != std::string::npos; ++passed) {
     space = stat.find(' ', space + 1);
   }
-  const auto started = space == std::string::npos ? 0 : std::strtoull(&stat[space], nullptr, 10);
-  return std::to_string(getpid()) + '@' + std::to_string(started);
+  return space == std::string::npos ? ""
+                                    : stat.substr(space + 1, stat.find(' ', space + 1) - space - 1);
+}
+
+std::string stat_of(pid_t pid) {
+  const std::string name = pid == getpid() ? "self" : std::to_string(pid);
+  return os::read_file("/proc/" + name + "/stat").value_or("");
+}
+
+unsigned long long start_in(std::string_view stat) {
+  return config::to_number<unsigned long long>(field_of(stat, 22)).value_or(0);
+}
+
+std::string text_of(const Identity& who) {
+  return std::to_string(who.pid) + '@' + std::to_string(who.started);
+}
+
+// Without its folder, which an upgrade may change.
+std::string program_name() {
+  char path[PATH_MAX];
+  const std::string_view whole(path,
+                               std::max<ssize_t>(readlink("/proc/self/exe", path, sizeof path), 0));
+  return std::string(whole.substr(whole.rfind('/') + 1));
 }
 
 // FNV-1a, folded. Not std::hash, since parent and child may have different C++ runtimes.
@@ -27,8 +56,14 @@ rlim_t digest(const std::string& text) {
   return (hash ^ hash >> kDigestBits) % (1U << kDigestBits);
 }
 
-rlim_t limit_for(const std::string& who, const std::string& chosen) {
-  return kMarkPrefix | digest(chosen) << kDigestBits | digest(who);
+rlim_t limit_for(const Identity& who, rlim_t choice) {
+  return kMarkPrefix | choice << kDigestBits | digest(text_of(who));
+}
+
+// A program that distrusts its caller's variables distrusts its limits too.
+rlim_t inherited_limit() {
+  rlimit limit = {};
+  return getauxval(AT_SECURE) == 0 && getrlimit(kHolderLimit, &limit) == 0 ? limit.rlim_cur : 0;
 }
 
 // A limit that somebody has set on purpose stays.
@@ -42,18 +77,27 @@ void set_limit(rlim_t mark) {
 
 }  // namespace
 
+Identity Identity::of_self() { return {getpid(), start_in(stat_of(getpid()))}; }
+
+// A process whose first thread has ended looks like a zombie too, but has others.
+bool Identity::has_ended() const {
+  if (pid == getppid()) return false;
+  if (kill(pid, 0) != 0 && errno == ESRCH) return true;
+  const std::string stat = stat_of(pid);
+  if (stat.empty()) return false;  // /proc may hide it
+  return start_in(stat) != started || (field_of(stat, 3) == "Z" && field_of(stat, 20) == "1");
+}
+
 bool is_child_of_holder(const std::string& chosen, bool chose_nothing) {
-  const std::string who = identity();
+  const Identity self = Identity::of_self();
+  const rlim_t limit = inherited_limit();
+  const rlim_t differences = limit ^ limit_for(self, digest(chosen));
+  if (differences == 0) return false;
   if (const std::string_view mark = variable(kHolderVariable); mark.ends_with(chosen)) {
-    return mark != who + chosen;
+    return mark != text_of(self) + chosen;
   }
-  // A program that distrusts its caller's variables distrusts its limits too.
-  rlimit limit = {};
-  if (getauxval(AT_SECURE) != 0 || getrlimit(kHolderLimit, &limit) != 0) return false;
-  const rlim_t differences = limit.rlim_cur ^ limit_for(who, chosen);
   const bool is_another = differences % (1U << kDigestBits) != 0;
-  return is_mark(limit.rlim_cur) && is_another &&
-         (chose_nothing || differences >> kDigestBits == 0);
+  return is_mark(limit) && is_another && (chose_nothing || differences >> kDigestBits == 0);
 }
 
 // PAM resets limits, as in su and runuser. No process has this identity.
@@ -62,9 +106,33 @@ void mark_as_child(const std::string& chosen) {
 }
 
 void mark_as_holder(const std::string& chosen) {
-  const std::string who = identity();
-  export_variable(kHolderVariable, who + chosen);
-  set_limit(limit_for(who, chosen));
+  its_choice = digest(chosen);
+  mark_as_heir();
+  export_variable(kHolderVariable, text_of(the_holder) + chosen);
 }
+
+void mark_as_heir() {
+  the_holder = Identity::of_self();
+  set_limit(limit_for(the_holder, its_choice));
+}
+
+void mark_program() { export_variable(kProgramVariable, program_name()); }
+
+bool may_be_successor(const std::string& chosen) {
+  const std::string_view program = variable(kProgramVariable);
+  if (program.empty() || program != program_name()) return false;
+  its_choice = digest(chosen);
+  // A parent that has inherited the arena is not in the variable.
+  the_holder = {getppid(), start_in(stat_of(getppid()))};
+  if (inherited_limit() == limit_for(the_holder, its_choice)) return true;
+  const std::string mark(variable(kHolderVariable));
+  char* end = nullptr;
+  the_holder.pid = static_cast<pid_t>(std::strtol(mark.c_str(), &end, 10));
+  if (*end != '@') return false;
+  the_holder.started = std::strtoull(end + 1, &end, 10);
+  return the_holder.pid > 0 && end == chosen;
+}
+
+const Identity& holder() { return the_holder; }
 
 }  // namespace hugeslab::process

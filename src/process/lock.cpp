@@ -49,13 +49,13 @@ bool lock_all() {
   return code == 0;
 }
 
-void lock_child() {
+}  // namespace
+
+void lock_again() {
   const int saved_errno = errno;
   if (!lock_all()) os::log("lock_process can't lock this child: %m. %s", kAllowLocking);
   errno = saved_errno;
 }
-
-}  // namespace
 
 void lock_process(const config::Arena& settings) {
   extend_stack();
@@ -72,10 +72,10 @@ void lock_process(const config::Arena& settings) {
     os::log("under lock_process, this process can map no more memory if it gives up root. %s",
             kAllowLocking);
   }
-  // Locks end at a fork. To renew them copies every private page, which only a worker is worth.
+  // To renew the locks copies every private page, which only a worker is worth.
   static bool locks_children = false;
   if (settings.children == config::Children::kLease && !std::exchange(locks_children, true)) {
-    pthread_atfork(nullptr, nullptr, lock_child);
+    pthread_atfork(nullptr, nullptr, lock_again);
   }
 }
 

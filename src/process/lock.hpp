@@ -9,4 +9,7 @@ namespace hugeslab::process {
 // whatever gets mapped. Throws Error, and then has locked nothing.
 void lock_process(const config::Arena& settings);
 
+// Locks end at a fork, so a child that serves renews them. It logs a failure.
+void lock_again();
+
 }  // namespace hugeslab::process

@@ -39,6 +39,12 @@ char* reserve_around(size_t below, size_t above, size_t page_size) {
   return start + lead;
 }
 
+[[noreturn]] void throw_unmapped(const std::string& arena) {
+  throw_errno("can't map the huge pages of arena \"" + arena + '"');
+}
+
+}  // namespace
+
 // The kernel leaves shared huge pages out of core dumps unless bit 6 is set.
 void dump_shared_huge_pages() {
   constexpr char kFilter[] = "/proc/self/coredump_filter";
@@ -46,12 +52,6 @@ void dump_shared_huge_pages() {
     os::write_file(kFilter, std::to_string(std::strtoul(filter->c_str(), nullptr, 16) | 1 << 6));
   }
 }
-
-[[noreturn]] void throw_unmapped(const std::string& arena) {
-  throw_errno("can't map the huge pages of arena \"" + arena + '"');
-}
-
-}  // namespace
 
 size_t Ranges::bytes() const {
   size_t total = 0;

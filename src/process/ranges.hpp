@@ -9,6 +9,9 @@
 
 namespace hugeslab::process {
 
+// For a process that has mapped an instance.
+void dump_shared_huge_pages();
+
 // Calls that fail throw Error.
 class Ranges {
  public:

@@ -36,13 +36,12 @@ def large_pool(pool, children):
     large = LargePool()
     # The kernel clears whole gibibytes more readily once it has had to find smaller pages.
     before = pool.persistent
-    for gibibytes in 2, 4, 8:
-        if large.can_grow_by(2):
-            break
-        pool._resize(before + gibibytes * 512)
+    detours = [1024, 2048, 4096]
+    while not large.can_grow_by(2):
+        if not detours:
+            pytest.skip("needs two free gibibytes, each in one piece")
+        pool._resize(before + detours.pop(0))
         pool._resize(before)
-    if not large.can_grow_by(2):
-        pytest.skip("needs two free gibibytes, each in one piece")
     yield large
     children.close()
     large.restore()
