@@ -73,9 +73,11 @@ def status(path):
 class Lease:
     """A mapped instance. As in the library, the mapping alone holds it, unless `keep_fd`."""
 
-    def __init__(self, path, arena, keep_fd=False):
-        verb, fields, [fd] = ask(path, f"hugeslab 1 lease\narena {arena}\n\n".encode())
+    def __init__(self, path, arena, keep_fd=False, **keys):
+        lines = "".join(f"{key} {value}\n" for key, value in {"arena": arena, **keys}.items())
+        verb, fields, [fd] = ask(path, f"hugeslab 1 lease\n{lines}\n".encode())
         assert verb == "granted"
+        self.resumed = ("resumed", "yes") in fields
         self.plan = dict(map(int, part.split(":")) for part in dict(fields)["plan"].split())
         self.size = sum(self.plan.values()) * HUGE_PAGE
         self.inode = os.fstat(fd).st_ino

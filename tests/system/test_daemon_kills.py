@@ -1,9 +1,11 @@
 """Whoever is killed and when, no page is lost and no memory is leased twice."""
 
 import contextlib
+import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import protocol
 import pytest
@@ -70,6 +72,33 @@ def test_settle_gives_back_what_a_killed_daemon_added(daemon, pool):
     for _ in range(2):
         assert d.run("--settle").returncode == 0
         assert pool.total == before
+
+
+def test_the_records_of_0_1_0_and_0_2_0_open_whole(daemon, pool):
+    """Both releases wrote this text."""
+    before = pool.persistent
+    d = daemon(PAIR, systemd=True)
+    with Lease(d.socket, "a") as lease:
+        leased, ready = protocol.status(d.socket)["a"]
+        node, size = next(iter(lease.plan)), pool.persistent
+        d.kill()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        folder = d.socket.with_suffix(".state")
+        on_node = int((folder / "pool").read_text().split()[-1])
+        (folder / "pool").write_text(
+            f"hugeslab 1 pool\nboot {boot}node {node} {size - before} {on_node} {on_node}\n\n"
+        )
+        (folder / "instances").write_text(
+            f"hugeslab 1 report\nboot {boot}pid 0\nconfig \narena a\nplan \n"
+            f"instance leased\nplan {node}:4\nfilled 4\ninode {leased['inode']}\n"
+            f"pid {os.getpid()}\nuid 0\nuser root\n"
+            f"instance ready\nplan {node}:4\nfilled 4\ninode {ready['inode']}\n\n"
+        )
+        d.start()
+        assert protocol.status(d.socket)["a"] == [leased, ready]
+    d.stop()
+    d.supervisor.drop_store()
+    assert pool.persistent == before
 
 
 def test_a_ledger_from_another_boot_is_void(daemon, pool):
