@@ -7,7 +7,7 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 # SYNOPSIS
 
 *hugeslab compare* [*-c* _file_] [*-a* _name_] [*-s* _bytes_] [*--against* _rival_]... [*--rounds* _n_] [*--load* _command_ [*--ready* _command_]] [*--metric* _regex_]... [*--timeout* _seconds_] [*--json*] [*--report* _file_] [*--*] _program_ ...++
-*hugeslab run* [*-c* _file_] [*-a* _name_] [*-s* _bytes_] [*--profile*[=_bytes_]] [*--checked*] [*--*] _program_ ...++
+*hugeslab run* [*-c* _file_] [*-a* _name_] [*-s* _bytes_] [*--profile*[=_bytes_]] [*--strict*] [*--checked*] [*--*] _program_ ...++
 *hugeslab check* [*-c* _file_]++
 *hugeslab doctor* [*-c* _file_] [*--json*]++
 *hugeslab status* [_pid_] [*-c* _file_] [*--json*] [*-w* [*-n* _seconds_]]++
@@ -82,6 +82,11 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 	Turn the heap profiler on, with a sample in every so many allocated bytes,
 	from 1K to 1G. Alone: 512K. "off" overrides the file's *profile*.
 
+*--strict*
+	Abort the program, with the cause and the call stack, when an arena first
+	grows, spills to another node, fails an allocation or falls back. For CI
+	and staging.
+
 *--checked*
 	Preload the library that aborts on heap misuse, with a diagnosis.
 
@@ -154,9 +159,9 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 
 # ENVIRONMENT
 
-*HUGESLAB_CONFIG*, *HUGESLAB_ARENA*, *HUGESLAB_SIZE*, *HUGESLAB_PROFILE*
-	Defaults for *--config*, *--arena*, *--size* and *--profile*, and how *run*
-	passes them to the library. *size* ignores them.
+*HUGESLAB_CONFIG*, *HUGESLAB_ARENA*, *HUGESLAB_SIZE*, *HUGESLAB_PROFILE*, *HUGESLAB_STRICT*
+	Defaults for *--config*, *--arena*, *--size*, *--profile* and *--strict*,
+	and how *run* passes them to the library. *size* ignores them.
 
 *NO_COLOR*
 	Turns colour off, which is otherwise used on a terminal.

@@ -29,7 +29,8 @@ process::Arena* find_open(std::string_view name) {
 }
 
 process::Choice choose(const std::string& name) {
-  const config::Config file = config::load_one(process::config_path(), name);
+  config::Config file = config::load_one(process::config_path(), name);
+  file.arenas[0].strict |= process::all_are_strict();
   return {.settings = file.arenas[0], .socket = file.socket, .fenced = true};
 }
 

@@ -14,6 +14,7 @@
 #include "process/bootstrap.hpp"
 #include "process/choice.hpp"
 #include "process/environment.hpp"
+#include "process/trouble.hpp"
 
 namespace hugeslab::api {
 namespace {
@@ -28,6 +29,11 @@ constexpr size_t kEarlyBytes = MiB;
 
 std::atomic<bool> started;
 
+[[noreturn]] void refuse(const std::exception& error) {
+  os::log("%s", error.what());
+  _exit(EX_CONFIG);
+}
+
 // Before the program's own constructors, also when linked statically.
 [[gnu::constructor(101)]] void on_load() {
   process::settle_environment();
@@ -40,9 +46,17 @@ std::atomic<bool> started;
   // The checked library may be preloaded over the one that the program links.
   Dl_info server = {};
   dladdr(reinterpret_cast<void*>(process_malloc), &server);
-  if (server.dli_fname == nullptr || std::strstr(server.dli_fname, "libhugeslab") == nullptr) {
-    os::log("%s", kNotServing);
+  if (server.dli_fname != nullptr && std::strstr(server.dli_fname, "libhugeslab") != nullptr)
+    return;
+  try {
+    // The programs that a server starts may have a malloc of their own.
+    if (process::all_are_strict() && !process::choose_malloc_arena().for_child) {
+      process::end_strictly("%s", kNotServing);
+    }
+  } catch (const std::exception& error) {
+    refuse(error);
   }
+  os::log("%s", kNotServing);
 }
 
 }  // namespace
@@ -59,8 +73,7 @@ void start() {
     }
     if (!choice.lazy) populate_code();
   } catch (const std::exception& error) {
-    os::log("%s", error.what());
-    _exit(EX_CONFIG);
+    refuse(error);
   }
   serving.store(true, std::memory_order_release);
   errno = saved_errno;
@@ -89,10 +102,9 @@ void* allocate_for_malloc(const heap::Request& request) {
   return process::allocate(request);
 }
 
-void populate_code() {
-  // Our own object and libc's, which has memset and memcpy.
+void populate_code(Code code) {
   dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t, void*) {
+      [](dl_phdr_info* object, size_t, void* wanted) {
         const std::span segments(object->dlpi_phdr, object->dlpi_phnum);
         const auto holds = [&](auto* function) {
           const uintptr_t offset = reinterpret_cast<uintptr_t>(function) - object->dlpi_addr;
@@ -100,7 +112,8 @@ void populate_code() {
             return segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz;
           });
         };
-        if (!holds(&populate_code) && !holds(&memset)) return 0;
+        const bool is_heaps = holds(&populate_code) || holds(&memset);
+        if (!is_heaps && *static_cast<Code*>(wanted) == Code::kOfHeap) return 0;
         for (const auto& segment : segments) {
           if (segment.p_type != PT_LOAD) continue;
           os::populate(reinterpret_cast<void*>(object->dlpi_addr + segment.p_vaddr),
@@ -108,7 +121,7 @@ void populate_code() {
         }
         return 0;
       },
-      nullptr);
+      &code);
   sched_getcpu();  // the vDSO's page, for the portable front
 }
 

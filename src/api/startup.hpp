@@ -20,7 +20,9 @@ void open_arena(process::Arena& arena, const process::Choice& choice);
 // From the malloc arena, or whatever stands in for it. Null when full; leaves errno alone.
 void* allocate_for_malloc(const heap::Request& request);
 
-// Maps the pages of the code and tables that the heap runs on, so that no call faults them in.
-void populate_code();
+// Maps the pages of code and its tables, so that no call faults them in. The heap runs on our own
+// object and on libc's, which has memset and memcpy.
+enum class Code { kOfHeap, kOfProcess };
+void populate_code(Code code = Code::kOfHeap);
 
 }  // namespace hugeslab::api

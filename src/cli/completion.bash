@@ -54,7 +54,7 @@ _hugeslab() {
                     choices='--config --arena --size --against --rounds --load --ready --metric
                         --timeout --json --report --help --'
                     ;;
-                *:run:*) choices='--config --arena --size --profile --checked --help --' ;;
+                *:run:*) choices='--config --arena --size --profile --strict --checked --help --' ;;
                 *:check:*) choices='--config --help' ;;
                 *:doctor:*) choices='--config --json --help' ;;
                 *:status:-*) choices='--config --json --watch --interval --help' ;;

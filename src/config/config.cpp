@@ -25,7 +25,7 @@ constexpr std::array kArenaKeys = {"cores",        "per_core", "size",          
                                    "instances",    "users",    "groups",        "if_unavailable",
                                    "when_full",    "children", "threaded_fork", "grant_userfaultfd",
                                    "page_aligned", "profile",  "lock_process",  "page_size",
-                                   "shared"};
+                                   "shared",       "strict"};
 constexpr char kNameCharacters[] =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
 
@@ -241,6 +241,8 @@ void read_arena_key(const Entry& entry, Arena& arena) {
     arena.profile = read_profile(entry);
   } else if (entry.key == "lock_process") {
     arena.lock_process = read_flag(entry);
+  } else if (entry.key == "strict") {
+    arena.strict = read_flag(entry);
   } else if (entry.key == "shared") {
     arena.shared = read_flag(entry);
   } else {

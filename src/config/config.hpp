@@ -59,6 +59,7 @@ struct Arena {
   bool grant_userfaultfd = false;  // the daemon passes /dev/userfaultfd to whoever may lease
   size_t profile = 0;              // mean bytes between samples; 0 is off
   bool lock_process = false;
+  bool strict = false;
   bool shared = false;  // one instance for all who open it; then `when_full` is kFail
 };
 

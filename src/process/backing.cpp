@@ -19,7 +19,7 @@ size_t anonymous_page_size(Arena& arena) {
   if (arena.choice->lazy) return os::page_size();
   const auto obstacle = os::thp_obstacle();
   if (!obstacle) return kHugePage;
-  if (!arena.choice->plain_will_do) {
+  if (!arena.choice->plain_will_do || arena.choice->settings.strict) {
     const config::Arena& settings = arena.choice->settings;
     const std::string reason =
         settings.where + ": arena \"" + settings.name +

@@ -72,6 +72,13 @@ std::string config_path() {
   return path.empty() ? config::kDefaultPath : path;
 }
 
+bool all_are_strict() {
+  const std::string value = setting("HUGESLAB_STRICT");
+  if (value == "1" || value == "true") return true;
+  if (value.empty() || value == "0" || value == "false") return false;
+  throw Error("HUGESLAB_STRICT is \"" + value + "\". Set it to 1 or 0, or unset it.");
+}
+
 Choice choose_malloc_arena() {
   const std::string path = setting("HUGESLAB_CONFIG", hugeslab_default_config);
   const std::string name = setting("HUGESLAB_ARENA", hugeslab_default_arena);
@@ -82,6 +89,7 @@ Choice choose_malloc_arena() {
     mark_as_child(chosen);
     Choice choice = embedded(kChildBytes);
     choice.lazy = choice.for_child = true;
+    choice.settings.strict = all_are_strict();
     apply_profile_variable(choice.settings);
     return choice;
   }
@@ -92,6 +100,7 @@ Choice choose_malloc_arena() {
     if (!file.arenas.empty()) choice = {.settings = file.arenas[0], .socket = file.socket};
   }
   if (!size.empty()) resize(choice.settings, size);
+  choice.settings.strict |= all_are_strict();
   apply_profile_variable(choice.settings);
   if (choice.settings.children == config::Children::kPrivate) mark_as_holder(chosen);
   return choice;
@@ -104,6 +113,7 @@ Choice choose_for_page_aligned(const Arena& arena) {
   choice.settings.size = arena.bytes();
   choice.settings.backing = config::Backing::kThp;
   choice.settings.when_full = arena.choice->settings.when_full;
+  choice.settings.strict = arena.choice->settings.strict;
   return choice;
 }
 

@@ -8,6 +8,9 @@ namespace hugeslab::process {
 // The file that arenas are looked up in.
 std::string config_path();
 
+// Whether HUGESLAB_STRICT makes every arena strict. Throws Error.
+bool all_are_strict();
+
 // Throws Error.
 Choice choose_malloc_arena();
 

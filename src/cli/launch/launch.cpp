@@ -126,6 +126,7 @@ void prepare_launch(const Launch& launch) {
   set_variable("HUGESLAB_ARENA", launch.arena);
   set_variable("HUGESLAB_SIZE", launch.size == 0 ? "" : std::to_string(launch.size));
   set_variable("HUGESLAB_PROFILE", launch.profile ? std::to_string(*launch.profile) : "");
+  set_variable("HUGESLAB_STRICT", launch.strict ? "1" : "");
   // The program is the arena's holder, even if another holder started this command.
   process::forget_holder();
 }

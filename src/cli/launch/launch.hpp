@@ -17,6 +17,7 @@ struct Launch {
   size_t size = 0;
   std::optional<size_t> profile;  // zero turns it off, whatever the file says
   bool checked = false;
+  bool strict = false;
 };
 
 // A file that came with this command: in that folder beside the command's in the build tree, or

@@ -25,6 +25,8 @@ void declare(Command& command, Launch& launch) {
       .or_variable("HUGESLAB_PROFILE");
   command.allow_bare("--profile", "512KiB", is_meant_as_profile);
   command.flag("--checked", launch.checked, "Abort on heap misuse, with a diagnosis");
+  command.flag("--strict", launch.strict, "Abort at the first growth, spill, failure or fallback")
+      .or_variable("HUGESLAB_STRICT");
   command.program(launch.command);
 }
 
@@ -41,6 +43,7 @@ void add_run(CommandLine& line) {
   hugeslab run --size 2G -- ./server
   hugeslab run --config orders.toml -- ./server
   hugeslab run --profile -- ./server
+  hugeslab run --strict -- ./load-test
   hugeslab run --checked -- ./tests)",
            declare, run);
 }
