@@ -336,7 +336,7 @@ class Doctor {
 
   // Those of the file that was named, or else all.
   void examine_processes(const Options& options) {
-    std::ranges::move(Examiner(options.config).review(inspect_all().processes, options.config),
+    std::ranges::move(Examiner().review(inspect_all().processes, options.config),
                       std::back_inserter(findings_));
   }
 

@@ -180,7 +180,7 @@ int metrics(const Options& options) {
     survey.processes.push_back(inspect(pid));
   }
   Exposition out;
-  Examiner examiner(options.config);
+  Examiner examiner;
   for (const Process& process : survey.processes) add_process(out, examiner.examine(process));
   for (const std::string& problem : survey.problems) remark(problem);
   out.add("unreadable_processes", "Processes seen to be on hugeslab whose figures are missing.", "",

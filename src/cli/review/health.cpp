@@ -91,6 +91,11 @@ void review_small_pages(const Health& health, Findings& findings) {
        "arena."});
 }
 
+std::string file_of(const Process& process, const report::Arena& arena) {
+  if (arena.config_path.empty()) return "";
+  return fmt::format("/proc/{}/root{}", process.thread, arena.config_path);
+}
+
 }  // namespace
 
 Findings findings_of(const Health& health) {
@@ -101,11 +106,6 @@ Findings findings_of(const Health& health) {
   review_leases(health, findings);
   review_small_pages(health, findings);
   return findings;
-}
-
-std::string Examiner::file_of(const Process& process, const report::Arena& arena) const {
-  if (arena.config_path.empty()) return arena.name != kEmbeddedName ? default_file_ : "";
-  return fmt::format("/proc/{}/root{}", process.thread, arena.config_path);
 }
 
 std::optional<uint64_t> Examiner::configured_bytes(const Process& process,

@@ -1,7 +1,6 @@
 // A process's figures, with what they can't show: its workers, its other memory and its file.
 #pragma once
 
-#include "cli/common/config_file.hpp"
 #include "cli/inspect/workers.hpp"
 #include "cli/review/findings.hpp"
 
@@ -22,19 +21,14 @@ Findings findings_of(const Health& health);
 // For one look at any number of processes.
 class Examiner {
  public:
-  // The command's file stands in for that of a library which doesn't name its own.
-  explicit Examiner(const std::string& config) : default_file_(config_path(config)) {}
-
   Health examine(const Process& process);
 
   // The findings of all that were started on this file, or on any if it is empty; each once.
   Findings review(const std::vector<Process>& processes, const std::string& file);
 
  private:
-  std::string file_of(const Process& process, const report::Arena& arena) const;
   std::optional<uint64_t> configured_bytes(const Process& process, const report::Arena& arena);
 
-  std::string default_file_;
   Census census_;
   std::optional<os::Topology> topology_;
 };

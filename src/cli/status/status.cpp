@@ -35,8 +35,7 @@ std::string daemon_frame(const Options& options) {
                                  : config::kDefaultSocket;
   try {
     const DaemonView daemon = inspect_daemon(socket);
-    const Findings findings =
-        Examiner(options.config).review(daemon.clients, daemon.status.config_path);
+    const Findings findings = Examiner().review(daemon.clients, daemon.status.config_path);
     return options.json ? to_json(daemon, findings, options.watch) : describe(daemon, findings);
   } catch (const Error& error) {
     throw Error(fmt::format("{} `hugeslab status PID` needs no daemon.", error.what()));
@@ -46,7 +45,7 @@ std::string daemon_frame(const Options& options) {
 std::string frame(const Options& options, Screen::Size size) {
   if (options.pid == 0) return daemon_frame(options);
   const Process process = inspect(options.pid);
-  const Health health = Examiner(options.config).examine(process);
+  const Health health = Examiner().examine(process);
   if (options.json) return to_json(health, options.watch);
   return options.watch ? picture(health, size.columns, size.rows) : describe(health);
 }
