@@ -36,7 +36,7 @@ size_t hugeslab_alloc_batch(hugeslab_arena* handle, size_t size, void** blocks,
     while (done < count && (blocks[done] = api::allocate({.size = size}, arena)) != nullptr) ++done;
   } else {
     done = arena->heap.allocate_batch(size, blocks, count);
-    if (profile::is_on()) [[unlikely]] {
+    if (profile::is_on() || profile::has_request()) [[unlikely]] {
       for (void* block : std::span(blocks, done)) api::note_allocation(block, size);
     }
   }

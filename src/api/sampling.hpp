@@ -5,12 +5,29 @@
 #pragma once
 
 #include "api/blocks.hpp"
+#include "report/totals.hpp"
 
 namespace hugeslab::api {
 namespace profiled {
 
 inline void watch(const void* block, bool watched) {
   if (process::Arena* const arena = process::arena_of(block)) arena->heap.watch(block, watched);
+}
+
+// Created arenas need the diversion too. Tolerated race: a thread that binds to the first of them
+// between our two steps may get a block that is not recorded as that arena's.
+inline void divert(bool for_profiler) {
+  for (process::Arena* arena : process::arenas()) {
+    if (for_profiler) arena->heap.divert();
+  }
+}
+
+[[gnu::noinline, gnu::cold]] inline void obey() noexcept {
+  size_t bytes = 0;
+  for (const process::Arena* arena : process::arenas()) {
+    bytes += report::totals(arena->heap).mapped_bytes();
+  }
+  profile::obey(bytes, divert);
 }
 
 [[gnu::noinline]] inline void allocation(const void* block, size_t size) noexcept {
@@ -42,6 +59,8 @@ inline void watch(const void* block, bool watched) {
 
 // The block is null if the request failed.
 inline void note_allocation(const void* block, size_t size) {
+  if (profile::has_request()) [[unlikely]]
+    profiled::obey();
   if (profile::is_on()) [[unlikely]]
     profiled::allocation(block, size);
 }
@@ -50,7 +69,7 @@ inline void note_allocation(const void* block, size_t size) {
 inline void note_release(const void* block) {
   if (owners::in_use.load(std::memory_order_relaxed)) [[unlikely]]
     owners::forget(block);
-  if (profile::is_on()) [[unlikely]]
+  if (profile::was_ever_on()) [[unlikely]]
     profiled::release(block);
 }
 

@@ -59,7 +59,7 @@ _hugeslab() {
                 *:doctor:*) choices='--config --json --help' ;;
                 *:status:-*) choices='--config --json --watch --interval --help' ;;
                 *:metrics:-*) choices='--config --output --help' ;;
-                *:profile:-*) choices='--output --flame --since --seconds --by --top --depth --help' ;;
+                *:profile:-*) choices='--output --flame --since --seconds --start --every --stop --debuginfod --by --top --depth --help' ;;
                 *:status:* | *:metrics:* | *:profile:*) choices=$(_hugeslab_pids) ;;
                 *:size:*) choices='--arena --process --headroom --help --' ;;
             esac

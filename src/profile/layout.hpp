@@ -1,14 +1,10 @@
 // The profile's layout: what a process shows to `hugeslab profile`, which reads it from outside.
-//
-// This is a released format. Fields are only ever appended; a reader takes those that it knows and
-// sees the missing ones as zero. kVersion changes only if a field changes its meaning.
+// It changes only with report::kVersion.
 #pragma once
 
 #include <cstdint>
 
 namespace hugeslab::profile {
-
-inline constexpr uint32_t kVersion = 1;
 
 inline constexpr uint32_t kMaxDepth = 64;
 // A sample stands for a fractional number of blocks, so counts of blocks are in these parts.
@@ -42,14 +38,22 @@ inline constexpr uint64_t kChanging = 1;
 
 struct Table {
   uint64_t address;
-  uint32_t count;
-  uint32_t size;  // of an entry
+  uint64_t count;
 };
 
-// All zeros while the profiler is off.
+// The one thing that the command writes. The process obeys when malloc next leaves its fast path.
+struct Request {
+  uint64_t interval;  // to start afresh with; zero to stop
+  uint64_t started_ns;
+  int32_t refusal;  // the answer: an errno, or zero
+  // Not zero until the process has obeyed. It is written last, and is a byte because the kernel
+  // promises to copy nothing larger in one piece.
+  uint8_t ticket;
+};
+
 struct Header {
-  uint32_t version;
-  uint32_t size;        // of this struct
+  Request request;
+  uint64_t is_on;       // the rest is valid
   uint64_t started_ns;  // since 1970
   uint64_t interval;    // the mean distance between samples, in bytes
   uint64_t paused;

@@ -4,6 +4,7 @@
 
 #include "os/error.hpp"
 #include "os/units.hpp"
+#include "profile/refusal.hpp"
 
 namespace hugeslab::profile {
 namespace {
@@ -18,38 +19,38 @@ void require(bool holds) {
 
 template <class Entry>
 std::vector<Entry> copy(const Reader& reader, const Table& table) {
-  require(size_t{table.count} * std::max<size_t>(table.size, sizeof(Entry)) <= kMaxTableBytes);
-  std::vector<char> raw(size_t{table.count} * table.size);
-  reader(table.address, raw.data(), raw.size());
+  require(table.count <= kMaxTableBytes / sizeof(Entry));
   std::vector<Entry> entries(table.count);
-  for (size_t index = 0; index < entries.size(); ++index) {
-    std::memcpy(&entries[index], raw.data() + index * table.size,
-                std::min<size_t>(table.size, sizeof(Entry)));
-  }
+  if (!entries.empty()) reader(table.address, entries.data(), entries.size() * sizeof(Entry));
   return entries;
-}
-
-Header read_header(const Reader& reader, uint64_t address) {
-  Header header = {};
-  if (address != 0) reader(address, &header, offsetof(Header, started_ns));
-  if (header.version == 0) {
-    throw Error(
-        "its profiler is off. Start it with `hugeslab run --profile`, or set "
-        "profile = \"512KiB\" in its arena and restart it.",
-        ENODATA);
-  }
-  if (header.version != kVersion) {
-    throw Error("its profile is of version " + std::to_string(header.version) +
-                    ". Use the hugeslab command that came with its library.",
-                EPROTO);
-  }
-  return copy<Header>(reader, {address, 1, header.size})[0];
 }
 
 }  // namespace
 
+Header read_header(const Reader& reader, uint64_t address) {
+  const Header header = copy<Header>(reader, {address, 1})[0];
+  if (header.request.ticket == 0) return header;
+  Header as_asked = {};
+  as_asked.request = header.request;
+  as_asked.request.refusal = 0;
+  as_asked.is_on = header.request.interval != 0 ? 1 : 0;
+  as_asked.interval = header.request.interval;
+  as_asked.started_ns = header.request.started_ns;
+  return as_asked;
+}
+
+void require_on(const Header& header) {
+  if (header.is_on != 0) return;
+  if (header.request.refusal != 0) throw Error(explain(header.request.refusal) + '.', ENODATA);
+  throw Error(
+      "its profiler is off. Turn it on with --start, or from the process's start with "
+      "`hugeslab run --profile`.",
+      ENODATA);
+}
+
 Snapshot read(const Reader& reader, uint64_t address) {
   Snapshot snapshot = {read_header(reader, address), {}, {}};
+  require_on(snapshot.header);
   const Header& header = snapshot.header;
   require(header.sites.count <= kMaxSites && header.addresses.count == header.samples.count);
 

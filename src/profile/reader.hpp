@@ -29,8 +29,13 @@ struct Snapshot {
   std::vector<Block> blocks;
 };
 
-// Throws Error: ENODATA if the profiler is off, EPROTO for another version, EBADMSG if it makes no
-// sense. The process may be hostile.
+// A request that the process has yet to obey counts as done: it has hardly allocated since.
+Header read_header(const Reader& reader, uint64_t address);
+// Throws Error, with ENODATA and the cause.
+void require_on(const Header& header);
+
+// Throws Error: ENODATA if the profiler is off, EBADMSG if it makes no sense. The process may be
+// hostile.
 Snapshot read(const Reader& reader, uint64_t header);
 
 }  // namespace hugeslab::profile

@@ -1,7 +1,7 @@
 // The heap profiler's side in the process: which blocks are sampled, and what each stands for.
 // There is one profile, for all arenas.
 //
-// Only start() takes a lock, allocates or enters the kernel. api/sampling.hpp ties it to the heaps.
+// Only start() and obey() enter the kernel. api/sampling.hpp ties it to the heaps.
 #pragma once
 
 #include "profile/tables.hpp"
@@ -20,17 +20,26 @@ struct Countdown {
 [[gnu::tls_model("initial-exec"),
   gnu::visibility("hidden")]] extern constinit thread_local Countdown countdown;
 [[gnu::visibility("hidden")]] extern constinit Tables tables;
-[[gnu::visibility("hidden")]] extern constinit std::atomic<bool> started;
+[[gnu::visibility("hidden")]] extern constinit std::atomic<bool> has_tables;
 
 // A block of no bytes can leak too.
 constexpr size_t bytes_at_stake(size_t size) { return size | 1; }
 
 }  // namespace detail
 
-// Sizes the tables for a heap of `arena_bytes`. A later call does nothing. Throws Error.
+// Sizes the tables for a heap of `arena_bytes`. It does nothing if the profiler is on. Throws
+// Error.
 void start(size_t interval, size_t arena_bytes, bool populate);
 
-inline bool is_on() { return detail::started.load(std::memory_order_acquire); }
+inline bool is_on() { return load(detail::tables.header.is_on, std::memory_order_acquire) != 0; }
+// Tiles that were watched then may still be.
+inline bool was_ever_on() { return detail::has_tables.load(std::memory_order_acquire); }
+
+// Whether `hugeslab profile` has asked to start or to stop.
+inline bool has_request() { return load(detail::tables.header.request.ticket) != 0; }
+// Does as asked, and calls divert(is_on()), unless another thread is at it. It is safe inside
+// malloc: it waits for nothing, allocates nothing and leaves errno alone.
+void obey(size_t heap_bytes, void (*divert)(bool));
 
 // Calls `attempt` unless the request is due for a sample, and counts the request if that returns
 // true. With the profiler off, every request is due.
@@ -43,7 +52,7 @@ inline bool is_on() { return detail::started.load(std::memory_order_acquire); }
   return true;
 }
 
-// These need is_on().
+// These need was_ever_on().
 
 // Counts a new block that try_unsampled() has not. True if it was sampled.
 bool count(const void* block, size_t size);

@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cerrno>
 
-#include "os/error.hpp"
 #include "os/memory.hpp"
 #include "profile/chance.hpp"
 
@@ -43,12 +43,12 @@ template <class Entry>
 Table carve(char*& memory, Entry*& entries, size_t count) {
   entries = reinterpret_cast<Entry*>(memory);
   memory += count * sizeof(Entry);
-  return {reinterpret_cast<uintptr_t>(entries), static_cast<uint32_t>(count), sizeof(Entry)};
+  return {reinterpret_cast<uintptr_t>(entries), count};
 }
 
 }  // namespace
 
-void Tables::map(size_t expected_samples, bool populate) {
+bool Tables::map(size_t expected_samples, bool populate) {
   const size_t slots = std::clamp(4 * expected_samples, kMinSlots, kMaxSlots);
   const size_t bytes = sizeof *filter_ + kSites * sizeof *sites_ + kFrames * sizeof *frames_ +
                        slots * (sizeof *addresses_ + sizeof *samples_);
@@ -57,10 +57,8 @@ void Tables::map(size_t expected_samples, bool populate) {
   if (mapped == MAP_FAILED || (populate && !os::populate(mapped, bytes))) {
     const int code = errno;
     if (mapped != MAP_FAILED) munmap(mapped, bytes);
-    throw Error("the profiler can't get " + std::to_string(ceil_div(bytes, MiB)) +
-                    " MiB for its tables: " + std::strerror(code) +
-                    ". Raise the process's memory limit, or turn `profile` off.",
-                code);
+    errno = code;
+    return false;
   }
   char* memory = static_cast<char*>(mapped);
   carve(memory, filter_, 1);
@@ -68,6 +66,7 @@ void Tables::map(size_t expected_samples, bool populate) {
   header.frames = carve(memory, frames_, kFrames);
   header.addresses = carve(memory, addresses_, slots);
   header.samples = carve(memory, samples_, slots);
+  return true;
 }
 
 uint64_t Tables::site_of(Stack stack) {

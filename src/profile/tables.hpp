@@ -29,8 +29,9 @@ void store(T& cell, std::type_identity_t<T> value,
 
 class Tables {
  public:
-  // With room for that many live samples, several times over. Throws Error.
-  void map(size_t expected_samples, bool populate);
+  // With room for that many live samples, several times over. False, with errno, if the kernel
+  // refuses.
+  bool map(size_t expected_samples, bool populate);
 
   // The stack's site, which is added if it is new. Sites are never removed.
   uint64_t site_of(Stack stack);

@@ -1,81 +1,35 @@
-// meson.build links this file with a copy of libgcc's unwinder that nothing else can see. The copy
-// that the program shares takes a mutex, and calls malloc under it, once a JIT has registered code.
-// Ours has no such code, and finds tables through glibc's lock-free _dl_find_object alone.
 #include "profile/unwind.hpp"
 
-#include <unwind.h>
+#include <sys/auxv.h>
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <span>
 
-#include "os/arch.hpp"
+#include "os/arch/frame.hpp"
 #include "os/find_object.hpp"
 #include "os/memory.hpp"
 #include "profile/chance.hpp"
-
-HUGESLAB_DEFINE_OUTERMOST_FRAME(hugeslab_outermost_frame);
-
-extern "C" {
-
-[[gnu::visibility("hidden")]] extern char hugeslab_outermost_frame[];
-
-struct Bases {
-  void* text;
-  void* data;
-  void* function;
-};
-const void* __real__Unwind_Find_FDE(void* address, Bases* bases);
-
-// Where an address has no entry, libgcc reads the code there to look for a signal's return. The
-// last "return address" of a coroutine's stack can be anything, so we end the stack instead.
-const void* __wrap__Unwind_Find_FDE(void* address, Bases* bases) {
-  if (const void* entry = __real__Unwind_Find_FDE(address, bases)) return entry;
-  const void* const entry = __real__Unwind_Find_FDE(hugeslab_outermost_frame, bases);
-  bases->function = address;
-  return entry;
-}
-
-}  // extern "C"
+#include "profile/frame_rule.hpp"
+#include "profile/thread_stack.hpp"
 
 namespace hugeslab::profile {
 namespace {
 
-// Empty when the allocator is linked into the program.
-uintptr_t library_start;
-uintptr_t library_bytes;
+using os::arch::Frame;
 
+constexpr size_t kPage = 4 * KiB;  // or a part of one
+
+AddressRange library;  // empty when the allocator is linked into the program
 const link_map* program;
+uintptr_t vdso;
 
-struct Walk {
-  // False if that was the last.
-  bool add(uintptr_t address) {
-    if (address == 0) return false;
-    if (depth != 0 || address - library_start >= library_bytes) frames[depth++] = address;
-    return depth < capacity;
-  }
-
-  uintptr_t* frames;
-  size_t capacity;
-  size_t depth = 0;
-};
-
-_Unwind_Reason_Code visit(_Unwind_Context* context, void* walk) {
-  int interrupted = 0;
-  const uintptr_t address = _Unwind_GetIPInfo(context, &interrupted);
-  // Readers step back from a return address into its call, so a signal's address steps forward.
-  return static_cast<Walk*>(walk)->add(address + interrupted) ? _URC_NO_REASON : _URC_END_OF_STACK;
+AddressRange range_of(const dl_find_object& object) {
+  return {reinterpret_cast<uintptr_t>(object.dlfo_map_start),
+          reinterpret_cast<uintptr_t>(object.dlfo_map_end)};
 }
-
-#ifdef HUGESLAB_FRAME_RULES
-
-using os::arch::FrameRule;
-
-// libgcc searches and interprets the tables anew for each frame, which would cost a busy server
-// several percent. So rules are kept for the next time, by the low bits of the return address.
-// A rule's key is of the other bits, and of the object that it was in.
-std::atomic<FrameRule> known_rules[32 * KiB];
 
 // After a dlclose, other code may come to the same address. So rules are kept for an object's
 // build id and place, and not at all if it has none.
@@ -84,16 +38,16 @@ struct Object {
   explicit Object(uintptr_t address) {
     dl_find_object found;
     if (_dl_find_object(reinterpret_cast<void*>(address), &found) != 0) return;
-    start = reinterpret_cast<uintptr_t>(found.dlfo_map_start);
-    bytes = reinterpret_cast<uintptr_t>(found.dlfo_map_end) - start;
-    const bool is_permanent = start == library_start || found.dlfo_link_map == program;
+    range = range_of(found);
+    tables = found.dlfo_eh_frame;
+    const bool is_permanent = range.start == library.start || found.dlfo_link_map == program;
     const uint64_t id = is_permanent ? 1 : build_id();
-    if (id != 0) identity = scramble(id + start) | 1;
+    if (id != 0) identity = scramble(id + range.start) | 1;
   }
 
   // Its first bytes, or zero. Linkers put it in the first page, which is sure to be mapped.
   uint64_t build_id() const {
-    constexpr size_t kPage = 4 * KiB;
+    const uintptr_t start = range.start;
     const auto& file = *reinterpret_cast<const Elf64_Ehdr*>(start);
     const bool is_elf = std::memcmp(file.e_ident, ELFMAG, SELFMAG) == 0;
     if (!is_elf || file.e_phoff + file.e_phnum * sizeof(Elf64_Phdr) > kPage) return 0;
@@ -116,43 +70,94 @@ struct Object {
     return 0;
   }
 
-  uintptr_t start = 0;
-  uintptr_t bytes = 0;
+  AddressRange range;
+  const void* tables = nullptr;
   uint64_t identity = 0;
 };
 
-bool rule_for(uintptr_t call, const Object& object, FrameRule& rule) {
-  std::atomic<FrameRule>& known = known_rules[call % std::size(known_rules)];
-  const uint64_t key = call / std::size(known_rules) ^ object.identity >> 20;
-  rule = known.load(std::memory_order_relaxed);
-  if (object.identity != 0 && rule.key == key) return true;
-  if (!rule.find(reinterpret_cast<void*>(call))) return false;
-  rule.key = key;
-  if (object.identity != 0) known.store(rule, std::memory_order_relaxed);
-  return true;
+// Searching and interpreting the tables for each frame would cost a busy server several percent.
+// `check` ties a rule to its address and object, also if two threads write the entry at once.
+struct KnownRule {
+  std::atomic<uint64_t> rule;
+  std::atomic<uint64_t> check;
+};
+KnownRule known_rules[32 * KiB];
+
+// Where the kernel's code for the return from a signal has no tables.
+std::optional<FrameRule> signal_rule(uintptr_t pc, const Object& object) {
+  if (object.range.start != vdso || !object.range.contains(pc + 7)) return std::nullopt;
+  const auto saved = os::arch::saved_by_signal(pc);
+  if (!saved) return std::nullopt;
+  const auto words = [](uintptr_t offset) { return static_cast<int64_t>(offset / 8); };
+  constexpr auto kSp = FrameRule::kSp;
+  return FrameRule{kSp, true, words(saved->sp), kSp, words(saved->pc), kSp, words(saved->fp), true};
 }
 
-// From the caller outwards. False if a frame has no rule.
-[[gnu::noinline]] bool walk_by_rules(Walk& walk) {
-  os::arch::Frame frame(__builtin_frame_address(0));
-  for (Object object; walk.add(frame.return_address());) {
-    const uintptr_t call = frame.return_address() - 1;
-    if (call - object.start >= object.bytes) object = Object(call);
-    FrameRule rule;
-    if (!rule_for(call, object, rule)) return false;
-    if (!frame.step_out(rule)) break;
+FrameRule rule_at(uintptr_t instruction, const Object& object) {
+  KnownRule& known = known_rules[instruction % std::size(known_rules)];
+  const auto check_of = [&](uint64_t rule) {
+    return scramble(instruction ^ object.identity) ^ rule;
+  };
+  uint64_t bits = known.rule.load(std::memory_order_relaxed);
+  if (object.identity != 0 && known.check.load(std::memory_order_relaxed) == check_of(bits)) {
+    return std::bit_cast<FrameRule>(bits);
   }
-  return true;
+  std::optional<FrameRule> rule = signal_rule(instruction + 1, object);
+  if (!rule) rule = find_frame_rule(object.tables, instruction);
+  bits = std::bit_cast<uint64_t>(rule.value_or(FrameRule()));
+  if (object.identity != 0) {
+    known.rule.store(bits, std::memory_order_relaxed);
+    known.check.store(check_of(bits), std::memory_order_relaxed);
+  }
+  return std::bit_cast<FrameRule>(bits);
 }
 
-void populate_rules() { os::populate(known_rules, sizeof known_rules); }
+// Steps from frame to frame. Tables lie where code has switched stacks behind their back, and only
+// the kernel knows where a coroutine's stack ends. So beside the thread's own stack, this reads
+// just the pages that the allocator's own frames lie in.
+class Walk {
+ public:
+  explicit Walk(Frame frame) : frame_(frame), own_(thread_stack()), in_use_{frame.sp, frame.sp} {
+    if (own_.contains(frame.sp)) own_.start = frame.sp;
+  }
 
-#else
+  uintptr_t pc() const { return frame_.pc; }
 
-bool walk_by_rules(Walk&) { return false; }
-void populate_rules() {}
+  // False at the end of the stack. `is_ours` vouches for the rule.
+  bool step_out(FrameRule rule, bool is_ours) {
+    if (rule.cfa_base == FrameRule::kNone) return false;
+    const auto place = [&](FrameRule::Base base, int64_t words, uintptr_t cfa) {
+      return (base == FrameRule::kSp   ? frame_.sp
+              : base == FrameRule::kFp ? frame_.fp
+                                       : cfa) +
+             words * 8;
+    };
+    Frame caller = {.pc = 0, .sp = place(rule.cfa_base, rule.cfa_offset, 0), .fp = frame_.fp};
+    if (is_ours) in_use_.end = UINTPTR_MAX;
+    if (rule.cfa_is_saved && !read(caller.sp, caller.sp)) return false;
+    if (caller.sp == frame_.sp) return false;
+    if (is_ours) in_use_.end = round_up(caller.sp, kPage);
+    if (!read(place(rule.pc_base, rule.pc_offset, caller.sp), caller.pc)) return false;
+    if (rule.fp_base != FrameRule::kNone &&
+        !read(place(rule.fp_base, rule.fp_offset, caller.sp), caller.fp)) {
+      return false;
+    }
+    caller.pc = os::arch::without_signature(caller.pc);
+    frame_ = caller;
+    return caller.pc != 0;
+  }
 
-#endif
+ private:
+  bool read(uintptr_t address, uintptr_t& value) const {
+    if (address % 8 != 0 || !(own_.contains(address) || in_use_.contains(address))) return false;
+    value = *reinterpret_cast<const uintptr_t*>(address);
+    return true;
+  }
+
+  Frame frame_;
+  AddressRange own_;
+  AddressRange in_use_;
+};
 
 // A program that throws nothing never touches these pages, however long it has run.
 int populate_tables(dl_phdr_info* object, size_t, void*) {
@@ -173,33 +178,39 @@ int populate_tables(dl_phdr_info* object, size_t, void*) {
 
 bool prepare_unwinding(bool populate) {
   dl_find_object self = {};
-  if (_dl_find_object == nullptr || _dl_find_object(hugeslab_outermost_frame, &self) != 0 ||
-      self.dlfo_eh_frame == nullptr || (self.dlfo_flags & os::kFoundUnderLock) != 0) {
+  const uintptr_t here = os::arch::current_frame().pc;
+  if (_dl_find_object == nullptr || _dl_find_object(reinterpret_cast<void*>(here), &self) != 0 ||
+      (self.dlfo_flags & os::kFoundUnderLock) != 0 || !find_frame_rule(self.dlfo_eh_frame, here)) {
     return false;
   }
   program = _r_debug.r_map;
-  if (self.dlfo_link_map->l_name[0] != '\0') {
-    library_start = reinterpret_cast<uintptr_t>(self.dlfo_map_start);
-    library_bytes = reinterpret_cast<uintptr_t>(self.dlfo_map_end) - library_start;
-  }
+  vdso = getauxval(AT_SYSINFO_EHDR);
+  if (self.dlfo_link_map->l_name[0] != '\0') library = range_of(self);
+  prepare_thread_stacks();
   if (populate) {
     dl_iterate_phdr(populate_tables, nullptr);
-    populate_rules();
+    os::populate(known_rules, sizeof known_rules);
   }
-  uintptr_t frame = 0;
-  Walk walk = {&frame, 1};
-  _Unwind_Backtrace(visit, &walk);  // the first one goes through pthread_once
   return true;
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): Walk writes through it.
-size_t unwind(uintptr_t* frames, size_t capacity) {
-  Walk walk = {frames, capacity};
-  if (!walk_by_rules(walk)) {
-    walk.depth = 0;
-    _Unwind_Backtrace(visit, &walk);
+[[gnu::noinline]] size_t unwind(uintptr_t* frames, size_t capacity) {
+  // Where no address tells: this function, the sampler, its hook, and the slow path that called
+  // that.
+  constexpr size_t kOwnFrames = 4;
+  Walk walk(os::arch::current_frame());
+  uintptr_t instruction = walk.pc();
+  Object object;
+  size_t depth = 0;
+  while (depth < capacity) {
+    if (!object.range.contains(instruction)) object = Object(instruction);
+    const FrameRule rule = rule_at(instruction, object);
+    if (!walk.step_out(rule, depth < (library.end != 0 ? 1 : kOwnFrames))) break;
+    instruction = rule.is_signal ? walk.pc() : walk.pc() - 1;
+    // Readers step back from a return address into its call.
+    if (depth != 0 || !library.contains(instruction)) frames[depth++] = instruction + 1;
   }
-  return walk.depth;
+  return depth;
 }
 
 }  // namespace hugeslab::profile

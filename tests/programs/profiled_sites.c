@@ -135,6 +135,24 @@ static void busy_threads(void) {
   pause_for_test();
 }
 
+static void* exchange_until(void* done) {
+  while (!__atomic_load_n((int*)done, __ATOMIC_RELAXED)) {
+    on_threads(3, exchange);
+  }
+  return NULL;
+}
+
+// They run for as long as the first pause lasts.
+static void endless_threads(void) {
+  int done = 0;
+  pthread_t thread;
+  EXPECT(pthread_create(&thread, NULL, exchange_until, &done) == 0);
+  pause_for_test();
+  __atomic_store_n(&done, 1, __ATOMIC_RELAXED);
+  EXPECT(pthread_join(thread, NULL) == 0);
+  busy_threads();
+}
+
 SITE void* survivor(void) { return kept(malloc(256)); }
 SITE void* dense(void) { return kept(malloc(1024)); }
 
@@ -237,16 +255,9 @@ static void jemalloc_names(void) {
 }
 
 int main(int argc, char** argv) {
-  static const struct Case cases[] = {CASE(leaks),
-                                      CASE(entry_points),
-                                      CASE(short_threads),
-                                      CASE(busy_threads),
-                                      CASE(survivors),
-                                      CASE(forks),
-                                      CASE(runs_out),
-                                      CASE(many_blocks),
-                                      CASE(many_stacks),
-                                      CASE(jemalloc_names),
-                                      {0}};
+  static const struct Case cases[] = {
+      CASE(leaks),           CASE(entry_points), CASE(short_threads),  CASE(busy_threads),
+      CASE(endless_threads), CASE(survivors),    CASE(forks),          CASE(runs_out),
+      CASE(many_blocks),     CASE(many_stacks),  CASE(jemalloc_names), {0}};
   return run_case(cases, argc, argv);
 }

@@ -102,6 +102,7 @@ def test_only_os_arch_has_assembly_or_asks_for_the_architecture():
     assert sorted(str(file.relative_to(src)) for file in files) == [
         "os/arch.hpp",
         "os/arch/arm64.hpp",
+        "os/arch/frame.hpp",
         "os/arch/x86_64.hpp",
     ]
     assert not list(src.rglob("*.[sS]"))

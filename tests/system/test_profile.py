@@ -214,6 +214,7 @@ def test_sites_that_pin_sparse_slabs(start):
             "through_libc",
             "compare .* with_variable_frame on_signal .* through_libc .*main .*_start",
         ),
+        ("in_thread", "compare .* with_variable_frame with_wide_frame .+"),
         ("foreign_stack", "coroutine 0xdeacffff"),
         ("loader_is_locked", "loader_is_locked .*main .*"),
         ("registered_code", "registered_code .*main .*"),
@@ -224,6 +225,22 @@ def test_stacks_are_right_and_take_no_lock(build, start, case, callers):
     assert re.fullmatch(
         f"leak {callers}", " ".join(sites_of(server.profile("--depth=64").stdout)[0])
     )
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_wrong_tables_shorten_a_stack_on_any_kind_of_stack(build, start, workdir, linked):
+    program = build.program("profiled_stacks")
+    source = PROGRAMS / "profiled_stacks.c"
+    if linked:
+        program = workdir / "linked"
+        archive = build.library.with_name("libhugeslab.a")
+        flags = ["-O2", "-fno-builtin", "-D_GNU_SOURCE", "-o", program]
+        hugeslab("cc", *flags, source, archive, "-lstdc++", "-lm")
+    server = start("wrong_tables", "--profile=1KiB", program=program)
+    liars = re.findall(r"^LIAR\((\w+)", source.read_text(), flags=re.M)
+    assert flat(server.save())["leak"] == 4 * len(liars) * MIB
+    sites = sites_of(server.profile("--depth=2", "--top=100").stdout)
+    assert {site[-1] for site in sites} >= set(liars)
 
 
 @pytest.mark.parametrize("build_id", ["sha1", "none"])
@@ -367,7 +384,7 @@ def test_mistakes_get_their_cause(build, start, workdir):
     assert "1 KiB" in hugeslab(build.cli, "run", "--profile", "512", "true", expect=2).stderr
     env = build.environment() | {"HUGESLAB_PROFILE": "yes"}
     assert "HUGESLAB_PROFILE" in hugeslab("true", env=env, expect=78).stderr
-    assert "run --profile" in start("many_blocks").profile(expect=1).stderr
+    assert "--start" in start("many_blocks").profile(expect=1).stderr
 
     server = start("many_blocks", "--profile")
     for wrong in ["--by", "size"], ["--seconds", "nan"], ["--output", ""], ["--top", "0"]:

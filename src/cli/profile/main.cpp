@@ -1,5 +1,6 @@
 // `hugeslab profile` is a program of its own, so that `hugeslab run` loads neither elfutils nor
 // what that brings along.
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
@@ -11,6 +12,8 @@
 #include "cli/common/arguments.hpp"
 #include "cli/common/text.hpp"
 #include "cli/profile/capture.hpp"
+#include "cli/profile/control.hpp"
+#include "cli/profile/debug_files.hpp"
 #include "cli/profile/pprof.hpp"
 #include "cli/profile/views.hpp"
 #include "os/error.hpp"
@@ -28,10 +31,14 @@ struct Request {
   Measure measure = kInuseSpace;
   size_t top = 10;
   size_t depth = 8;
+  bool start = false;
+  size_t interval = 512 * KiB;
+  bool stop = false;
+  bool debuginfod = false;
 };
 
 void describe(CLI::App& app, Request& request) {
-  app.add_option("PID", request.pid, "A process that runs with the profiler on")
+  app.add_option("PID", request.pid, "A process on hugeslab")
       ->required()
       ->check(is_pid)
       ->type_name("");
@@ -55,6 +62,30 @@ void describe(CLI::App& app, Request& request) {
       ->excludes(since)
       ->type_name("SECONDS");
 
+  CLI::Option* start = app.add_flag("--start", request.start,
+                                    "Turn the profiler on; with --seconds, report after that time")
+                           ->excludes(since);
+  const auto set_interval = [&request](const std::string& text) {
+    try {
+      request.interval = config::parse_profile(text);
+    } catch (const Error& error) {
+      throw CLI::ValidationError("--every", error.what());
+    }
+    if (request.interval == 0) throw CLI::ValidationError("--every", "give a size, or use --stop.");
+  };
+  app.add_option_function<std::string>("--every", set_interval,
+                                       "The mean bytes between two samples. Default: 512K")
+      ->needs(start)
+      ->type_name("BYTES");
+  app.add_flag("--stop", request.stop, "Report, and then turn the profiler off");
+  app.add_flag("--debuginfod", request.debuginfod, "Ask DEBUGINFOD_URLS for missing debug files");
+  app.parse_complete_callback([&request] {
+    const bool reports = request.stop || !request.output.empty() || !request.flame.empty();
+    if (request.start && request.seconds == 0 && reports) {
+      throw CLI::ValidationError("--start", "there is nothing to report yet. Add --seconds.");
+    }
+  });
+
   std::vector<std::string> keys;
   keys.reserve(kMeasures);
   for (const MeasureName& name : kMeasureNames) keys.emplace_back(name.key);
@@ -75,9 +106,10 @@ void describe(CLI::App& app, Request& request) {
       ->capture_default_str()
       ->type_name("N");
   app.footer(R"(Examples:
-  hugeslab run --profile -- ./server &
+  hugeslab profile 4711 --start                turn it on, unless `run --profile` has
   hugeslab profile 4711                        who holds the memory?
   hugeslab profile 4711 --seconds 60           who is growing?
+  hugeslab profile 4711 --start --seconds 60 --stop
   hugeslab profile 4711 --by pinned_space      who keeps slabs from being reused?
   hugeslab profile 4711 --flame heap.svg
   hugeslab profile 4711 --output heap.pb.gz && go tool pprof -top heap.pb.gz)");
@@ -110,8 +142,17 @@ void perform(const Request& request) {
   check_writable(request.output);
   check_writable(request.flame);
   allow_many_files();
+  set_debuginfod(request.debuginfod);
   std::optional<Profile> earlier;
   if (!request.since.empty()) earlier = read_pprof(request.since);
+  if (request.start) {
+    start_profiler(request.pid, request.interval);
+    if (request.seconds == 0) {
+      return print(fmt::format(
+          "The profiler is on. `hugeslab profile {}` shows what is allocated from now on.\n",
+          request.pid));
+    }
+  }
   if (request.seconds != 0) {
     earlier = capture(request.pid).profile;
     std::this_thread::sleep_for(std::chrono::duration<double>(request.seconds));
@@ -126,6 +167,7 @@ void perform(const Request& request) {
     print(top_sites(profile, *symbols, request.measure, request.top, request.depth));
   }
   for (const std::string& warning : profile.warnings) remark("warning: " + warning);
+  if (request.stop) stop_profiler(request.pid);
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "cli/profile/symbols.hpp"
 
-#include <cxxabi.h>
-#include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -10,17 +8,19 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <sstream>
 
 #include "cli/common/text.hpp"
-#include "os/file.hpp"
+#include "cli/profile/debug_files.hpp"
+#include "cli/profile/sources.hpp"
+
+#define HAVE_DECL_BASENAME 1
+#include <libiberty/demangle.h>
 
 namespace hugeslab::cli {
 namespace {
-
-template <class T>
-using Allocated = std::unique_ptr<T, decltype([](void* block) { std::free(block); })>;
 
 Symbols::Function function_named(std::string symbol) {
   // A version, and the compiler's marks on its copies and pieces of a function.
@@ -28,10 +28,9 @@ Symbols::Function function_named(std::string symbol) {
        {"@", ".cold", ".constprop.", ".isra.", ".llvm.", ".lto_priv.", ".part."}) {
     symbol.resize(std::min(symbol.size(), symbol.find(suffix)));
   }
-  // Else a C function called "f" would be "float".
-  const Allocated<char> name(symbol.starts_with("_Z")
-                                 ? abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr)
-                                 : nullptr);
+  // C++, and both of Rust's schemes.
+  const std::unique_ptr<char, decltype(&std::free)> name(
+      cplus_demangle(symbol.c_str(), DMGL_AUTO | DMGL_PARAMS | DMGL_ANSI), std::free);
   return {name != nullptr ? name.get() : symbol, symbol, "", 0};
 }
 
@@ -42,12 +41,10 @@ os::Fd open_mapped(pid_t thread, const Symbols::Mapping& mapping) {
       fmt::format("{}map_files/{:x}-{:x}", process, mapping.start, mapping.end);
   for (const std::string& path :
        {exact, process + "root" + mapping.path, mapping.path, process + "exe"}) {
-    // The process chose the path, and opening a device or a pipe has effects.
     const os::Fd name(open(path.c_str(), O_PATH | O_CLOEXEC));
     struct stat file = {};
-    if (!name || fstat(name.get(), &file) != 0 || !S_ISREG(file.st_mode)) continue;
-    if (path != exact && file.st_ino != mapping.inode) continue;
-    return os::Fd(open(fmt::format("/proc/self/fd/{}", name.get()).c_str(), O_RDONLY | O_CLOEXEC));
+    if (fstat(name.get(), &file) != 0 || (path != exact && file.st_ino != mapping.inode)) continue;
+    if (os::Fd opened = open_if_regular(name)) return opened;
   }
   return {};
 }
@@ -75,10 +72,14 @@ std::vector<Symbols::Mapping> code_mappings(const std::string& maps) {
 // An ELF file at the addresses that it was linked for.
 class Symbols::File {
  public:
-  File(const std::string& path, os::Fd file) {
+  File(const os::Fd& root, const std::string& path, os::Fd file) : root_(root) {
     module_ = dwfl_report_elf(session_.get(), path.c_str(), path.c_str(), file.get(), 0, true);
-    if (module_ != nullptr) file.release();
     dwfl_report_end(session_.get(), nullptr, nullptr);
+    if (module_ == nullptr) return;
+    file.release();
+    void** owner = nullptr;
+    dwfl_module_info(module_, &owner, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);
+    *owner = this;
   }
 
   bool is_elf() const { return module_ != nullptr; }
@@ -102,7 +103,7 @@ class Symbols::File {
     return offset;
   }
 
-  std::vector<Function> functions_at(uint64_t address) const {
+  std::vector<Function> functions_at(uint64_t address) {
     GElf_Off into = 0;
     GElf_Sym symbol;
     const char* const name =
@@ -110,18 +111,17 @@ class Symbols::File {
     // In a stripped file, the nearest symbol below is often another function.
     if (name == nullptr || into >= symbol.st_size) return {};
 
-    int line = 0;
-    const char* source = dwfl_lineinfo(dwfl_module_getsrc(module_, address), nullptr, &line,
-                                       nullptr, nullptr, nullptr);
+    if (!sources_) sources_.emplace(dwfl_module_getdwarf(module_, &bias_));
+    const Sources::Position position = sources_->position_of(address - bias_);
+    Sources::Line line = position.line;
     std::vector<Function> functions;
     const auto add = [&](const char* symbol_name) {
       Function& function = functions.emplace_back(function_named(symbol_name));
-      function.source = source != nullptr ? source : "";
-      function.line = line;
+      function.source = line.file != nullptr ? line.file : "";
+      function.line = line.number;
     };
-    for (const InlinedCall& call : inlined_calls(address)) {
+    for (const Sources::InlinedCall& call : position.calls) {
       add(call.symbol);
-      source = call.source;
       line = call.line;
     }
     add(name);
@@ -129,49 +129,26 @@ class Symbols::File {
   }
 
  private:
-  struct InlinedCall {
-    const char* symbol;
-    const char* source;  // of the caller
-    int line;
-  };
-
-  std::vector<InlinedCall> inlined_calls(uint64_t address) const {
-    Dwarf_Addr bias = 0;
-    Dwarf_Die* const unit = dwfl_module_addrdie(module_, address, &bias);
-    Dwarf_Die* found = nullptr;
-    if (dwarf_getscopes(unit, address - bias, &found) <= 0) return {};
-    // Those scopes lead to where the innermost function was defined; these, to where it was called.
-    const Allocated<Dwarf_Die> innermost(found);
-    const int count = dwarf_getscopes_die(innermost.get(), &found);
-    if (count <= 0) return {};
-    const Allocated<Dwarf_Die> scopes(found);
-    Dwarf_Files* sources = nullptr;
-    dwarf_getsrcfiles(unit, &sources, nullptr);
-
-    std::vector<InlinedCall> calls;
-    for (Dwarf_Die& scope : std::span(scopes.get(), count)) {
-      if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine) continue;
-      Dwarf_Attribute attribute;
-      const auto get = [&](unsigned key) { return dwarf_attr_integrate(&scope, key, &attribute); };
-      const char* symbol = dwarf_formstring(get(DW_AT_linkage_name));
-      if (symbol == nullptr) symbol = dwarf_diename(&scope);
-      Dwarf_Word source = 0, line = 0;
-      dwarf_formudata(get(DW_AT_call_file), &source);
-      dwarf_formudata(get(DW_AT_call_line), &line);
-      if (symbol == nullptr) continue;
-      calls.push_back(
-          {symbol, dwarf_filesrc(sources, source, nullptr, nullptr), static_cast<int>(line)});
-    }
-    return calls;
+  // First as the process sees the files, which in a container is not as we do.
+  static int find_debuginfo(Dwfl_Module* module, void** owner, const char* name, Dwarf_Addr base,
+                            const char* path, const char* link, GElf_Word checksum, char** found) {
+    const os::Fd& root = static_cast<File*>(*owner)->root_;
+    if (os::Fd file = find_debug_file(root, module, name, link, checksum)) return file.release();
+    return dwfl_standard_find_debuginfo(module, owner, name, base, path, link, checksum, found);
   }
 
-  static constexpr Dwfl_Callbacks kCallbacks = {
-      dwfl_build_id_find_elf, dwfl_standard_find_debuginfo, dwfl_offline_section_address, nullptr};
+  static constexpr Dwfl_Callbacks kCallbacks = {dwfl_build_id_find_elf, find_debuginfo,
+                                                dwfl_offline_section_address, nullptr};
+  const os::Fd& root_;
   std::unique_ptr<Dwfl, decltype(&dwfl_end)> session_{dwfl_begin(&kCallbacks), dwfl_end};
   Dwfl_Module* module_ = nullptr;
+  std::optional<Sources> sources_;
+  Dwarf_Addr bias_ = 0;  // of their addresses
 };
 
-Symbols::Symbols(pid_t thread, const std::string& maps) : mappings_(code_mappings(maps)) {
+Symbols::Symbols(pid_t thread, const std::string& maps)
+    : root_(open(fmt::format("/proc/{}/root", thread).c_str(), O_PATH | O_CLOEXEC)),
+      mappings_(code_mappings(maps)) {
   std::error_code gone;
   const std::string program =
       std::filesystem::read_symlink(fmt::format("/proc/{}/exe", thread), gone);
@@ -186,7 +163,7 @@ Symbols::Symbols(pid_t thread, const std::string& maps) : mappings_(code_mapping
     os::Fd descriptor = open_mapped(thread, mapping);
     if (!descriptor) continue;
     mapping.is_readable = true;
-    auto file = std::make_unique<File>(mapping.path, std::move(descriptor));
+    auto file = std::make_unique<File>(root_, mapping.path, std::move(descriptor));
     if (!file->is_elf()) continue;
     mapping.build_id = file->build_id();
     files_[mapping.start] = std::move(file);

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "os/file.hpp"
+
 namespace hugeslab::cli {
 
 class Symbols {
@@ -48,6 +50,7 @@ class Symbols {
  private:
   class File;
 
+  os::Fd root_;  // of the process's file system
   std::vector<Mapping> mappings_;
   std::map<uint64_t, std::unique_ptr<File>> files_;  // by the start of the mapping
   std::map<uint64_t, Location> locations_;
