@@ -13,7 +13,7 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 *hugeslab status* [_pid_] [*-c* _file_] [*--json*] [*-w* [*-n* _seconds_]]++
 *hugeslab metrics* [_pid_ ...] [*-c* _file_] [*-o* _file_]++
 *hugeslab size* [*-a* _name_] [*-p* _text_] [*--headroom* _percent_] [*--*] _program_ ...++
-*hugeslab profile* _pid_ [*-o* _file_] [*-f* _file_] [*--since* _file_ | *--seconds* _seconds_] [*--by* _measure_] [*--top* _n_] [*--depth* _n_]
+*hugeslab profile* _pid_ [*--start* [*--every* _bytes_]] [*--stop*] [*--debuginfod*] [*-o* _file_] [*-f* _file_] [*--since* _file_ | *--seconds* _seconds_] [*--by* _measure_] [*--top* _n_] [*--depth* _n_]
 
 # COMMANDS
 
@@ -60,8 +60,8 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 	has seen its load.
 
 *profile*
-	Shows which call stacks hold the heap of a process that runs with the
-	profiler on. It reads the process as *status* does. Unless it is to write a
+	Shows which call stacks hold the heap of a process, and turns its profiler
+	on and off. It reads the process as *status* does. Unless it is to write a
 	file, it prints the largest sites. The figures are unbiased estimates from a
 	sample; it warns if the process had no room for some of the samples.
 
@@ -138,6 +138,16 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 
 *--since* _file_
 	Give the growth since *--output* wrote _file_, for the same process.
+
+*--start*, *--every* _bytes_
+	Turn the profiler on in a running process, with a sample in every so many
+	allocated bytes. Default: 512K. With *--seconds*, report after that time.
+
+*--stop*
+	Report, and then turn the profiler off.
+
+*--debuginfod*
+	Ask the servers in *DEBUGINFOD_URLS* for debug files that are not here.
 
 *--by* _measure_
 	What *profile* ranks and draws: inuse_space (the default), inuse_objects,
