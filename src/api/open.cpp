@@ -23,7 +23,9 @@ struct Named {
 process::Arena* find_open(std::string_view name) {
   for (process::Arena* arena : process::arenas()) {
     // The embedded default has a name too, but is not the file's arena of that name.
-    if (!arena->choice->plain_will_do && arena->choice->settings.name == name) return arena;
+    // Nor is the heap of a child that waits to succeed its holder.
+    const process::Choice& choice = *arena->choice;
+    if (!choice.plain_will_do && !choice.for_child && choice.settings.name == name) return arena;
   }
   return nullptr;
 }

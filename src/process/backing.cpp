@@ -45,18 +45,42 @@ lease::Instance acquire_for_child(const Arena& arena) {
              : lease::fill(settings, arena.ranges.plan());
 }
 
+bool may_inherit(const Arena& arena) {
+  return arena.is_child && !arena.choice->plain_will_do &&
+         arena.choice->settings.children == config::Children::kPrivate &&
+         (arena.backing == Backing::kCopy || arena.choice->for_child);
+}
+
+lease::Instance acquire_for_heir(const Arena& arena) {
+  const config::Arena& settings = arena.choice->settings;
+  const bool on_pool = settings.backing != config::Backing::kThp;
+  if (const auto obstacle = on_pool ? os::leased_child_obstacle() : os::thp_obstacle()) {
+    throw Error(obstacle->cause + ". " + obstacle->fix, ENOTSUP);
+  }
+  if (!on_pool) return {};
+  return settings.backing == config::Backing::kReserved
+             ? lease::acquire(
+                   arena.choice->socket,
+                   {.arena = settings.name, .at_least = arena.ranges.plan(), .spare = true})
+             : lease::fill_spare(settings, arena.ranges.plan());
+}
+
+void note_backing(Arena& arena, const lease::Instance& instance) {
+  const bool leased = arena.choice->settings.backing == config::Backing::kReserved;
+  arena.backing = !instance.file ? Backing::kThp : leased ? Backing::kReserved : Backing::kHugetlb;
+  arena.page_size = instance.plan.page_size;
+}
+
 lease::Instance obtain_backing(Arena& arena) {
   const config::Arena& settings = arena.choice->settings;
   if (const auto obstacle = arena.choice->lazy ? std::nullopt : os::populate_obstacle()) {
     throw Error(obstacle->cause + ". " + obstacle->fix, ENOTSUP);
   }
-  if (settings.backing != config::Backing::kThp) {
+  if (settings.backing != config::Backing::kThp && !arena.choice->for_child) {
     try {
       lease::require_kernel(settings);
       lease::Instance instance = acquire(*arena.choice);
-      const bool leased = settings.backing == config::Backing::kReserved;
-      arena.backing = leased ? Backing::kReserved : Backing::kHugetlb;
-      arena.page_size = instance.plan.page_size;
+      note_backing(arena, instance);
       return instance;
     } catch (const Error& error) {
       fall_back_or_throw(arena, error, "transparent huge pages");

@@ -56,14 +56,41 @@ void resize(config::Arena& settings, const std::string& size) {
 }
 
 // Also for a child, since the server may be the child of a script.
-void apply_profile_variable(config::Arena& settings) {
+Choice with_variables(Choice choice) {
+  choice.settings.strict |= all_are_strict();
   const std::string profile = setting("HUGESLAB_PROFILE");
   try {
-    if (!profile.empty()) settings.profile = config::parse_profile(profile);
+    if (!profile.empty()) choice.settings.profile = config::parse_profile(profile);
   } catch (const Error& error) {
     throw Error(std::string("HUGESLAB_PROFILE: ") + error.what());
   }
+  return choice;
 }
+
+Choice for_child(Choice choice) {
+  choice.lazy = choice.for_child = true;
+  return choice;
+}
+
+// For malloc.
+struct Asked {
+  bool is_nothing() const { return path.empty() && name.empty() && size.empty(); }
+  std::string text() const { return ':' + name + ':' + size + ':' + path; }
+
+  Choice choice() const {
+    Choice choice = embedded(kEmbeddedBytes);
+    if (!path.empty() || !name.empty()) {
+      const config::Config file = config::load_for_malloc(config_path(), name);
+      if (!file.arenas.empty()) choice = {.settings = file.arenas[0], .socket = file.socket};
+    }
+    if (!size.empty()) resize(choice.settings, size);
+    return with_variables(std::move(choice));
+  }
+
+  std::string path = setting("HUGESLAB_CONFIG", hugeslab_default_config);
+  std::string name = setting("HUGESLAB_ARENA", hugeslab_default_arena);
+  std::string size = setting("HUGESLAB_SIZE");
+};
 
 }  // namespace
 
@@ -80,30 +107,24 @@ bool all_are_strict() {
 }
 
 Choice choose_malloc_arena() {
-  const std::string path = setting("HUGESLAB_CONFIG", hugeslab_default_config);
-  const std::string name = setting("HUGESLAB_ARENA", hugeslab_default_arena);
-  const std::string size = setting("HUGESLAB_SIZE");
-  const std::string chosen = ':' + name + ':' + size + ':' + path;
-
-  if (is_child_of_holder(chosen, path.empty() && name.empty() && size.empty())) {
-    mark_as_child(chosen);
-    Choice choice = embedded(kChildBytes);
-    choice.lazy = choice.for_child = true;
-    choice.settings.strict = all_are_strict();
-    apply_profile_variable(choice.settings);
-    return choice;
+  const Asked asked;
+  if (is_child_of_holder(asked.text(), asked.is_nothing())) {
+    mark_as_child(asked.text());
+    return for_child(with_variables(embedded(kChildBytes)));
   }
-
-  Choice choice = embedded(kEmbeddedBytes);
-  if (!path.empty() || !name.empty()) {
-    const config::Config file = config::load_for_malloc(config_path(), name);
-    if (!file.arenas.empty()) choice = {.settings = file.arenas[0], .socket = file.socket};
+  Choice choice = asked.choice();
+  if (choice.settings.children == config::Children::kPrivate) {
+    mark_as_holder(asked.text());
+    if (!choice.plain_will_do) mark_program();
   }
-  if (!size.empty()) resize(choice.settings, size);
-  choice.settings.strict |= all_are_strict();
-  apply_profile_variable(choice.settings);
-  if (choice.settings.children == config::Children::kPrivate) mark_as_holder(chosen);
   return choice;
+}
+
+std::optional<Choice> choose_as_successor() {
+  const Asked asked;
+  if (!may_be_successor(asked.text())) return std::nullopt;
+  Choice choice = asked.choice();
+  return choice.plain_will_do ? std::nullopt : std::optional(for_child(std::move(choice)));
 }
 
 Choice choose_for_page_aligned(const Arena& arena) {
