@@ -2,7 +2,7 @@
 // and stays out of the kernel, since servers do it from their event loop.
 //
 // In jemalloc's terms the heap is arena 0, whose bins are the size classes and whose page is the
-// tile. The arenas that a program creates draw on that same heap, and count under arena 0.
+// tile. The arenas that a program creates draw on that same heap, and have no bins.
 #include "api/controls.hpp"
 
 #include <sys/types.h>
@@ -29,7 +29,10 @@ bool covers_heap(const Call& call) { return call.arena == 0 || call.arena == kAl
 
 template <epoch::Figure kFigure, size_t kUnit = 1>
 int figure(const Call& call) {
-  return call.read_only(covers_heap(call) ? epoch::bytes(kFigure) / kUnit : 0);
+  if (call.arena == kDestroyedArenas) return call.read_only(size_t{0});
+  const size_t bytes =
+      call.arena == kAllArenas ? epoch::bytes(kFigure) : epoch::bytes(kFigure, call.arena);
+  return call.read_only(bytes / kUnit);
 }
 
 template <size_t epoch::Bin::* kCount>

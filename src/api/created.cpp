@@ -8,7 +8,7 @@
 namespace hugeslab::api::created {
 namespace {
 
-constexpr unsigned kMaxArenas = 4095;  // that fit into mallocx's flags
+using owners::kMaxArenas;
 
 std::atomic<unsigned> numbers_used = 1;
 

@@ -1,5 +1,6 @@
 #include "api/epoch.hpp"
 
+#include "api/created.hpp"
 #include "api/summary.hpp"
 
 namespace hugeslab::api::epoch {
@@ -15,6 +16,12 @@ struct Snapshot {
   heap::Relaxed<size_t> run_bytes[heap::kLastClass + 1];
 };
 constinit Snapshot snapshot;
+
+struct Created {
+  heap::Relaxed<size_t> small;
+  heap::Relaxed<size_t> large;
+};
+Created created_arenas[owners::kMaxArenas];
 
 // Servers advance the epoch from their event loop, which must take no page fault.
 [[gnu::constructor]] void touch_snapshot() {
@@ -33,6 +40,19 @@ void take_figures() {
   snapshot.figures[kIdle] = sum.idle_bytes();
   snapshot.figures[kMetadata] = sum.metadata_bytes;
   snapshot.figures[kMapped] = sum.mapped_bytes();
+  for (unsigned arena = 1; arena < created::count(); ++arena) {
+    const owners::Bytes bytes = owners::bytes_of(arena);
+    created_arenas[arena].small = bytes.small;
+    created_arenas[arena].large = bytes.large;
+  }
+}
+
+size_t share_of(const Created& arena, Figure figure) {
+  if (figure == kSmall) return arena.small;
+  if (figure == kLarge) return arena.large;
+  const size_t live = arena.small + arena.large;
+  if (figure == kLive) return live;
+  return figure == kActive || figure == kMapped ? round_up(live, heap::kTileSize) : 0;
 }
 
 void take_bin(unsigned tag) {
@@ -60,6 +80,15 @@ uint64_t advance() {
 size_t bytes(Figure figure) {
   if (current() == kFirst) take_figures();
   return snapshot.figures[figure];
+}
+
+size_t bytes(Figure figure, unsigned arena) {
+  size_t rest = bytes(figure);
+  if (arena != 0) return share_of(created_arenas[arena], figure);
+  for (unsigned other = 1; other < created::count(); ++other) {
+    rest = less(rest, share_of(created_arenas[other], figure));
+  }
+  return rest;
 }
 
 Bin bin(unsigned tag) {

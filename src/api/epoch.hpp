@@ -11,7 +11,10 @@ uint64_t current();
 uint64_t advance();
 
 enum Figure { kLive, kSmall, kLarge, kCached, kActive, kIdle, kMetadata, kMapped, kFigureCount };
+// Of the whole heap.
 size_t bytes(Figure figure);
+// A created arena has its blocks, and the pages that those would fill. Arena 0 has the rest.
+size_t bytes(Figure figure, unsigned arena);
 
 // All slabs of a bin of jemalloc are alike, but a class's runs vary in length. So they are counted
 // in a slab that stands for them: the shortest that wastes little.

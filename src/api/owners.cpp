@@ -4,6 +4,7 @@
 
 #include "api/blocks.hpp"
 #include "api/startup.hpp"
+#include "os/memory.hpp"
 #include "process/bootstrap.hpp"
 
 namespace hugeslab::api::owners {
@@ -113,10 +114,17 @@ Slot* slot_of(const void* block, bool create = false) {
   return root.find(reinterpret_cast<uintptr_t>(block), create);
 }
 
+heap::Relaxed<size_t> live_bytes[kMaxArenas][2];
+
+heap::Relaxed<size_t>& tally(unsigned owner, size_t usable) {
+  return live_bytes[owner][usable > heap::kMaxSmall ? 1 : 0];
+}
+
 }  // namespace
 
 void prepare() {
   if (in_use.exchange(true) || !process::serving || process::malloc_arena.choice->lazy) return;
+  os::populate(live_bytes, sizeof live_bytes);
   for (const heap::NodeMemory& part : process::malloc_arena.ranges.parts()) {
     for (size_t at = 0; at < part.arena.size(); at += kHugePage) slot_of(&part.arena[at], true);
   }
@@ -128,6 +136,8 @@ bool record(const void* block) noexcept {
   if (sheet == nullptr) return false;
   (*sheet)[line_of(block)] = current;
   slot->note(current);
+  const size_t usable = usable_size(block);
+  tally(current, usable).add(usable);
   if (process::Arena* const arena = process::arena_of(block)) arena->heap.watch(block, true);
   return true;
 }
@@ -136,10 +146,23 @@ void forget(const void* block) noexcept {
   Slot* const slot = slot_of(block);
   Sheet* const sheet = slot != nullptr ? slot->hold() : nullptr;
   if (sheet == nullptr) return;
-  const bool recorded = (*sheet)[line_of(block)] != 0;
-  if (recorded) (*sheet)[line_of(block)] = 0;
-  slot->let_go(recorded ? 2 : 1);
+  const unsigned owner = (*sheet)[line_of(block)];
+  if (owner == 0) return slot->let_go(1);
+  (*sheet)[line_of(block)] = 0;
+  slot->let_go(2);
+  const size_t usable = usable_size(block);
+  tally(owner, usable).subtract(usable);
 }
+
+void note_resize(const void* block, size_t usable_before) noexcept {
+  const unsigned owner = owner_of(block);
+  if (owner == 0) return;
+  const size_t usable = usable_size(block);
+  tally(owner, usable).add(usable);
+  tally(owner, usable_before).subtract(usable_before);
+}
+
+Bytes bytes_of(unsigned owner) { return {live_bytes[owner][0], live_bytes[owner][1]}; }
 
 unsigned owner_of(const void* block) {
   Slot* const slot = slot_of(block);

@@ -6,9 +6,12 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <utility>
 
 namespace hugeslab::api::owners {
+
+inline constexpr unsigned kMaxArenas = 4095;  // that fit into mallocx's flags
 
 // The arena that gets this thread's new blocks. Those of arena 0 are not recorded.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local unsigned current = 0;
@@ -33,7 +36,16 @@ void prepare();
 bool record(const void* block) noexcept;
 // Of any block, before it is released.
 void forget(const void* block) noexcept;
+// Of any block whose usable size has changed in place.
+void note_resize(const void* block, size_t usable_before) noexcept;
 unsigned owner_of(const void* block);
+
+// The usable bytes of an arena's blocks.
+struct Bytes {
+  size_t small;
+  size_t large;
+};
+Bytes bytes_of(unsigned owner);
 
 // No other thread may use that arena's blocks meanwhile.
 void release_all(unsigned owner);

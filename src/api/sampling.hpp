@@ -75,6 +75,8 @@ inline void note_release(const void* block) {
 
 // Of a block that has stayed where it was.
 inline void note_resize(const void* block, size_t size, size_t usable_before) {
+  if (owners::in_use.load(std::memory_order_relaxed)) [[unlikely]]
+    owners::note_resize(block, usable_before);
   if (profile::is_on()) [[unlikely]]
     profiled::resize(block, size, usable_before);
 }

@@ -332,6 +332,26 @@ static void drop_on(size_t threads) {
 static void dropping(void) { drop_on(1); }
 static void dropping_together(void) { drop_on(4); }
 
+static size_t of_arena(unsigned arena, const char* what) {
+  char name[64];
+  snprintf(name, sizeof name, "stats.arenas.%u.%s", arena, what);
+  return figure(name);
+}
+
+static void counting(void) {
+  const unsigned arena = get("arenas.create", sizeof(unsigned));
+  const size_t of_the_rest = of_arena(0, "small.allocated");
+  for (int i = 0; i < 8000; ++i) mallocx(1024, flags_for(arena));
+  void* const large = mallocx(4 * MIB, flags_for(arena));
+  const size_t cut = xallocx(large, 2 * MIB, 0, flags_for(arena));
+  EXPECT(of_arena(arena, "small.allocated") == 8000 * KIB);
+  EXPECT(of_arena(arena, "large.allocated") == cut);
+  EXPECT(of_arena(arena, "pactive") * figure("arenas.page") >= 8000 * KIB + cut);
+  EXPECT(of_arena(0, "small.allocated") < of_the_rest + 4000 * KIB);
+  EXPECT(order(arena, "reset", NULL, 0) == 0);
+  EXPECT(of_arena(arena, "small.allocated") == 0 && of_arena(arena, "large.allocated") == 0);
+}
+
 static unsigned shared_arena;
 
 static void* allocate_while_bound(void* unused) {
@@ -499,15 +519,25 @@ static void reports(void) {
 }
 
 int main(int argc, char** argv) {
-  const struct Case cases[] = {CASE(sizes),         CASE(early),
-                               CASE(moving),        CASE(in_place),
-                               CASE(errors),        CASE(types),
-                               CASE(mibs),          CASE(own_arena),
-                               CASE(statistics),    CASE(cron),
-                               CASE(reports),       CASE(zeroing),
-                               CASE(settings),      CASE(short_lived_arenas),
-                               CASE(dropping),      CASE(dropping_together),
-                               CASE(bound_threads), CASE(invariants),
+  const struct Case cases[] = {CASE(sizes),
+                               CASE(early),
+                               CASE(moving),
+                               CASE(in_place),
+                               CASE(errors),
+                               CASE(types),
+                               CASE(mibs),
+                               CASE(own_arena),
+                               CASE(statistics),
+                               CASE(cron),
+                               CASE(reports),
+                               CASE(zeroing),
+                               CASE(settings),
+                               CASE(short_lived_arenas),
+                               CASE(counting),
+                               CASE(dropping),
+                               CASE(dropping_together),
+                               CASE(bound_threads),
+                               CASE(invariants),
                                {NULL, NULL}};
   return run_case(cases, argc, argv);
 }

@@ -72,7 +72,7 @@ def test_static_link_leaves_out_glibcs_malloc(build, tmp_path):
 @pytest.mark.parametrize(
     "case",
     "sizes early moving zeroing errors types settings invariants".split()
-    + "own_arena short_lived_arenas dropping bound_threads".split(),
+    + "own_arena short_lived_arenas counting dropping bound_threads".split(),
 )
 @pytest.mark.parametrize("library", ["library", "checked", "jemalloc"])
 def test_jemalloc_names_act_as_on_jemalloc(build, library, case):
