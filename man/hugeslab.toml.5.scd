@@ -77,19 +77,19 @@ default.
 	instance, as a pre-fork server needs. "lease" needs Linux 5.16, unless the
 	backing is "thp".
 
-*threaded_fork* = "exact" | "copy"
-	How a process with several threads forks, unless its backing is "thp".
-	"exact" needs x86-64, Linux 5.18 and full userfaultfd: root,
-	*grant_userfaultfd*, or access to _/dev/userfaultfd_. "copy" needs no
-	privilege, but is only for children that exec, or whose parent's other
-	threads are idle.
+*threaded_fork* = "copy" | "exact"
+	How a process with several threads forks, unless its backing is "thp". The
+	child sees one moment of its parent either way. "copy" pauses the other
+	threads while the heap is copied, and needs no privilege. "exact" has the
+	child copy, and is the default with *grant_userfaultfd*. It needs x86-64,
+	Linux 5.18 and full userfaultfd: root, the grant, or access to
+	_/dev/userfaultfd_. Where it can't work, "copy" serves.
 
 *grant_userfaultfd* = false | true (since 0.2.0)
 	Have the daemon pass _/dev/userfaultfd_ to whoever may lease this reserved
 	arena. With it a process can make the kernel wait in the middle of a system
 	call, which makes races in the kernel easier to exploit. It gains no access
 	to other processes' memory. A descriptor that was passed can't be taken back.
-	With this key, a process refuses to start where "exact" can't work.
 
 *page_aligned* = "arena" | "ordinary" (since 0.2.0)
 	Where requests that are aligned to 4 KiB or more are served, unless the

@@ -11,7 +11,8 @@ api_args = ['-fno-builtin-malloc', '-fno-builtin-calloc', '-fno-builtin-free', '
   '-fsized-deallocation', '-U_GLIBCXX_ASSERTIONS'] + cpp.get_supported_arguments('-fcf-protection=none')
 api_dep = declare_dependency(include_directories: [src_inc, public_inc], dependencies: no_lto_dep)
 # What every program gets, and is the same in both libraries.
-entry_lib = static_library('entry', 'page_calls.cpp', 'startup.cpp',
+entry_lib = static_library('entry', 'startup.cpp',
+  'clone.cpp', 'fork.cpp', 'page_calls.cpp', 'transfers.cpp', 'vfork.cpp', 'waits.cpp',
   cpp_args: '-fno-plt', dependencies: api_dep, pic: true)
 core_libs = [entry_lib, fork_lib, process_lib, report_lib, profile_lib, heap_lib, lease_lib, config_lib, os_lib]
 
@@ -43,6 +44,7 @@ seal_with_runtime = {
   # With these and find_object.cpp, the shared libraries need nothing newer than glibc 2.34.
   'env': {'UNVERSIONED': '__rseq_offset __rseq_size'},
 }
+interpose_lib = static_library('interpose', 'interpose.cpp', dependencies: api_dep, pic: true)
 shared_core = [core_libs, interpose_lib, private_runtime_lib]
 shared = {
   # now: no lazy binding inside malloc. nodelete: blocks and rseq descriptors outlive a dlclose.

@@ -6,9 +6,11 @@
 
 #include <cstring>
 
+#include "fork/interruption.hpp"
 #include "os/log.hpp"
 #include "os/memory.hpp"
 #include "os/next.hpp"
+#include "os/signals.hpp"
 #include "process/arenas.hpp"
 
 namespace hugeslab::api {
@@ -34,8 +36,8 @@ constinit os::Next<PageCall> next_mprotect("mprotect", system_call<SYS_mprotect>
 }
 
 // Null also where the kernel would turn the call down, or do nothing, on any memory.
-const Arena* arena_under(const void* start, size_t bytes) {
-  const Arena* const arena = pool_arena_of(start);
+Arena* arena_under(const void* start, size_t bytes) {
+  Arena* const arena = pool_arena_of(start);
   if (arena == nullptr || bytes == 0) return nullptr;
   const auto address = reinterpret_cast<uintptr_t>(start);
   const bool inside = bytes <= arena->bytes() &&
@@ -60,16 +62,13 @@ int refuse(const char* call, const Arena& arena) {
   return -1;
 }
 
-// RDMA libraries give this advice so that no fork moves a pinned page, and can't register memory
-// if it fails. No fork moves a pool page.
-int accept_dontfork(const Arena& arena) {
-  if (static constinit std::atomic<bool> logged; !logged.exchange(true)) {
-    os::log(
-        "MADV_DONTFORK keeps a block of arena \"%s\" in place, but a child still gets a copy. That "
-        "is enough for RDMA, and not for secrets. %s",
-        arena.choice->settings.name.c_str(), how_to_get_small_pages(arena));
-  }
-  return 0;
+// No fork moves a pool page, which is all that RDMA wants of this. The child's copy leaves it out.
+int keep_from_children(void* start, size_t bytes, bool kept, Arena& arena) {
+  if (!kept && arena.marks.empty()) return 0;
+  const auto marks = arena.marks.of(start, round_up(bytes, os::page_size()));
+  for (process::PageMark& mark : marks) mark.kept_from_children = kept;
+  if (marks.empty()) errno = EAGAIN;
+  return marks.empty() ? -1 : 0;
 }
 
 // The kernel would only unmap the pages, and their bytes would come back at the next touch.
@@ -81,7 +80,7 @@ int clear(void* start, size_t bytes, const Arena& arena) {
 }
 
 int advise(void* start, size_t bytes, int advice) {
-  const Arena* const arena = arena_under(start, bytes);
+  Arena* const arena = arena_under(start, bytes);
   if (arena == nullptr) return next_madvise.get()(start, bytes, advice);
   switch (advice) {
     case MADV_DONTNEED:
@@ -89,11 +88,11 @@ int advise(void* start, size_t bytes, int advice) {
       return clear(start, bytes, *arena);
     case MADV_FREE:  // allows the bytes to stay
     case MADV_HUGEPAGE:
-    case MADV_DOFORK:  // children get a copy already, and with this they would share the pages
     case MADV_KEEPONFORK:
       return 0;
     case MADV_DONTFORK:
-      return accept_dontfork(*arena);
+    case MADV_DOFORK:  // with which the kernel would let children share the pages
+      return keep_from_children(start, bytes, advice == MADV_DONTFORK, *arena);
     case MADV_WIPEONFORK:  // children would get their copy all the same
       return refuse("madvise", *arena);
     case MADV_REMOVE:  // fails on private memory, and here would give the pages away
@@ -109,9 +108,18 @@ int advise(void* start, size_t bytes, int advice) {
 }
 
 int protect(void* start, size_t bytes, int protection) {
+  Arena* const arena = arena_under(start, bytes);
+  if (arena == nullptr) return next_mprotect.get()(start, bytes, protection);
+  const auto marks = arena->marks.of(start, round_up(bytes, os::page_size()));
+  if (marks.empty()) return -1;
+  // No fork may come between the call and its marks.
+  const os::SignalMask before = os::change_mask(SIG_BLOCK, os::mask_of(fork::kHoldSignal));
   const int result = next_mprotect.get()(start, bytes, protection);
-  const Arena* const arena = result != 0 && errno == EINVAL ? arena_under(start, bytes) : nullptr;
-  return arena != nullptr ? refuse("mprotect", *arena) : result;
+  if (result == 0) {
+    for (process::PageMark& mark : marks) mark.set_protection(protection);
+  }
+  os::change_mask(SIG_SETMASK, before);
+  return result != 0 && errno == EINVAL ? refuse("mprotect", *arena) : result;
 }
 
 }  // namespace

@@ -308,6 +308,9 @@ Arena read_arena(const Entry& table, const std::string& path) {
                        arena.name));
     }
   }
+  if (arena.grant_userfaultfd && std::ranges::count(keys, "threaded_fork", &Entry::key) == 0) {
+    arena.threaded_fork = ThreadedFork::kExact;
+  }
   if (arena.shared) make_shared(arena, keys);
   if (arena.size == 0 && arena.per_core == 0) {
     fail(table.where, fmt::format(R"(arena {:?} has no size. Add size = "1GiB" for the total, or )"

@@ -23,7 +23,7 @@ enum class Backing { kReserved, kHugetlb, kThp };
 enum class IfUnavailable { kRefuse, kThp };
 enum class WhenFull { kGrow, kFail };
 enum class Children { kPrivate, kLease };
-enum class ThreadedFork { kExact, kCopy };
+enum class ThreadedFork { kExact, kCopy };  // by userfaultfd, or during a pause
 enum class PageAligned { kArena, kOrdinary };
 
 // The file's word for each value, in the order of its enum.
@@ -54,7 +54,7 @@ struct Arena {
   IfUnavailable if_unavailable = IfUnavailable::kRefuse;
   WhenFull when_full = WhenFull::kGrow;
   Children children = Children::kPrivate;
-  ThreadedFork threaded_fork = ThreadedFork::kExact;
+  ThreadedFork threaded_fork = ThreadedFork::kCopy;
   PageAligned page_aligned = PageAligned::kArena;
   bool grant_userfaultfd = false;  // the daemon passes /dev/userfaultfd to whoever may lease
   size_t profile = 0;              // mean bytes between samples; 0 is off

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "daemon/log.hpp"
 #include "daemon/machine.hpp"
 #include "lease/client.hpp"
 #include "os/error.hpp"
@@ -41,7 +42,11 @@ Catalog Catalog::load(const std::string& path) {
           ENOTSUP);
     }
     catalog.offers.push_back({arena, std::move(plan), Access(arena)});
-    if (arena.grant_userfaultfd) catalog.offers.back().open_userfaultfd();  // or refuse the file
+    try {
+      if (arena.grant_userfaultfd) catalog.offers.back().open_userfaultfd();
+    } catch (const Error& error) {
+      log(LOG_WARNING, "{} Until then, forks pause their other threads.", error.what());
+    }
   }
   // Ahead of time, since filling up to a memory limit would invite the OOM killer.
   const size_t bytes = config::reserved_bytes(file, topology);

@@ -1,43 +1,46 @@
 #include "fork/attempt.hpp"
 
 #include <sys/single_threaded.h>
-#include <sys/stat.h>
 #include <sysexits.h>
 
 #include "fork/grant.hpp"
 #include "fork/turn.hpp"
-#include "os/arch.hpp"
-#include "os/clock.hpp"
 #include "os/log.hpp"
+
+// The lock on glibc's list of streams, which is recursive.
+extern "C" void _IO_list_lock();
+extern "C" void _IO_list_unlock();
+extern "C" void _IO_list_resetlock();
 
 namespace hugeslab::fork {
 namespace {
 
-constexpr char kPriorityMutex[] =
-    "PTHREAD_PRIO_INHERIT mutex, which can't be locked during an exact copy. Keep such mutexes in "
-    "static or mmap memory";
+// From the copy to the end of the clone, where that is not trapped. Each void fork doubles it.
+constexpr int64_t kFirstPatienceNs = 100'000'000;
+constexpr int kMostDoublings = 8;
 
-// A handover needs a table of descriptors on each side, the pidfd's argument, and a parent that
-// runs while the child copies.
-constexpr long kNotWithHandover = CLONE_FILES | CLONE_PIDFD | CLONE_PARENT_SETTID | CLONE_VFORK;
-
-std::atomic<bool> handing_over;
+bool is_on_pool_pages(const void* address) { return process::pool_arena_of(address) != nullptr; }
 
 // glibc knows only whether there ever was a second thread. A "no" stays true until the clone,
 // since only this thread could start one.
-bool has_other_threads() {
-  struct stat tasks = {};  // has two links, and one for each thread
-  return __libc_single_threaded == 0 &&
-         (stat("/proc/self/task", &tasks) != 0 || tasks.st_nlink != 3);
+bool has_other_threads() { return __libc_single_threaded == 0 && os::ThreadList::count() != 1; }
+
+// The kernel writes the child's thread id and rseq fields there before the child's first step.
+bool refuses_control_block() {
+  if (!is_on_pool_pages(&errno)) return false;
+  os::log(
+      "fork refused: this thread was created on a stack from malloc, so its control block is in "
+      "the heap. Take that stack from mmap, or fork on another thread.");
+  return true;
 }
 
-// A thread can be joined a moment before the kernel stops counting it.
-bool other_threads_end() {
-  for (int waits = 0; waits < 50; ++waits) {
-    os::nap(1'000'000);
-    if (!has_other_threads()) return true;
-  }
-  return false;
+// Without the trap, it would change between the copy and the clone.
+bool refuses_stack() {
+  if (!is_on_pool_pages(__builtin_frame_address(0))) return false;
+  os::log(
+      "fork refused: a stack in the heap needs Syscall User Dispatch, which is not available "
+      "here. Take that stack from mmap, or use posix_spawn.");
+  return true;
 }
 
 [[noreturn]] void give_up(const char* reason) {
@@ -47,121 +50,123 @@ bool other_threads_end() {
 
 }  // namespace
 
-// Each side sets its flag and then reads the other's. A fork that has missed ours is waited for:
-// the mutex's first write then waits for its page, and no later fork takes that away again. Not
-// the turn, whose holder may be waiting for a lock of glibc's that this thread has.
-void note_priority_mutex(const void* address) {
-  const Arena* const arena = process::pool_arena_of(address);
-  if (arena == nullptr) return;
-  guard_of(*arena).has_priority_mutex = true;
-  while (handing_over) os::nap(kNapNs);
+Attempt* Attempt::current_;
+
+Attempt::State Attempt::begin(const Terms& terms) {
+  HUGESLAB_ASSERT(current_ == nullptr);
+  // No destructor: another thread may exit during a fork.
+  alignas(Attempt) static std::byte storage[sizeof(Attempt)];
+  Attempt& attempt = *(current_ = new (storage) Attempt(terms));
+  try {
+    if (!refuses_control_block()) attempt.prepare();
+  } catch (const std::exception& error) {
+    os::log("fork refused: %s", error.what());
+  }
+  const auto at_clone = [](const os::ForkCall& call) { return current_->at_clone(call); };
+  if (!os::set_fork_trap(at_clone, program_signals())) attempt.copy_ahead();
+  return attempt.state_;
 }
 
-void Attempt::prepare(long clone_flags) {
-  // The kernel writes the child's thread id and rseq fields there before the child's first step.
-  if (process::pool_arena_of(&errno) != nullptr) {
-    throw Error(
-        "this thread was created on a stack from malloc, so its control block is in the heap. "
-        "Take that stack from mmap, or fork on another thread.");
-  }
-  clone_flags_ = clone_flags;
-  threaded_ = has_other_threads();
-  size_t handovers = 0;
+// All that allocates or takes long comes before any thread is kept waiting.
+void Attempt::prepare() {
   for (Arena* arena : arenas()) {
     if (!arena->is_hugetlb()) continue;
-    Copy* const copy = new (&copies_[count_]) Copy(*arena, choose_method(*arena));
+    const config::Arena& settings = arena->choice->settings;
+    if ((terms_.clone_flags & CLONE_FILES) != 0 && settings.children == config::Children::kLease) {
+      throw Error(
+          "a child that shares its parent's descriptors can't lease an instance of arena \"" +
+          settings.name + "\". Drop CLONE_FILES, or set children = \"private\".");
+    }
+    new (&copies_[count_]) Copy(*arena);
     ++count_;
-    if (copy->method == Method::kHandover) handed_over_[handovers++] = copy;
   }
-  if (handovers != 0) handover_.prepare({handed_over_, handovers});
+  threaded_ = has_other_threads();
+  pause_.emplace(copies(), threaded_);
+  if (threaded_ && !handover_.emplace(copies()).prepare(terms_.clone_flags)) handover_.reset();
+  if (!handover_) std::ranges::for_each(copies(), &Copy::fault_in);
+  state_ = State::kReady;
 }
 
-Method Attempt::choose_method(const Arena& arena) {
-  const config::Arena& settings = arena.choice->settings;
-  if ((clone_flags_ & CLONE_FILES) != 0 && settings.children == config::Children::kLease) {
-    throw Error("a child that shares its parent's descriptors can't lease an instance of arena \"" +
-                settings.name + "\". Drop CLONE_FILES, or set children = \"private\".");
+pid_t Attempt::at_clone(const os::ForkCall& call) {
+  if (state_ == State::kRefused) return -ENOMEM;
+  HUGESLAB_ASSERT(state_ == State::kReady);
+  std::optional<pid_t> pid = handover_ ? handover_->fork(call) : std::nullopt;
+  if (!pid) {
+    handover_.reset();
+    pid = pause_->fork(call);
   }
-  if (!threaded_) return Method::kAlone;
-  if (settings.threaded_fork == config::ThreadedFork::kCopy) return Method::kBesideThreads;
-  const std::string obstacle = obstacle_to_handover(arena);
-  if (obstacle.empty()) return Method::kHandover;
-  if (other_threads_end()) return Method::kAlone;
-  throw Error("this process has threads, and " + obstacle);
+  state_ = !pid ? State::kRefused : *pid < 0 ? State::kFailed : State::kForked;
+  if (pid == 0) install_copies();
+  return pid.value_or(-ENOMEM);
 }
 
-std::string Attempt::obstacle_to_handover(const Arena& arena) {
-  const std::string& name = arena.choice->settings.name;
-  if (!os::arch::kHasUserDispatch) {
-    return "an exact copy of arena \"" + name +
-           "\" needs Syscall User Dispatch, which this architecture lacks. Set backing = \"thp\"" +
-           kOrCopy;
-  }
-  if (guard_of(arena).has_priority_mutex) {
-    return "in arena \"" + name + "\" has made a " + kPriorityMutex + kOrCopy;
-  }
-  if ((clone_flags_ & kNotWithHandover) != 0) {
-    return "an exact copy of arena \"" + name +
-           "\" rules out CLONE_FILES, CLONE_PIDFD, CLONE_PARENT_SETTID and CLONE_VFORK. Drop them" +
-           kOrCopy;
-  }
-  if (handover_.open()) return {};
-  const std::string needs = "an exact copy of arena \"" + name + "\" needs userfaultfd: ";
-  try {
-    renew_grant(arena);
-  } catch (const Error& error) {
-    return needs + error.what();
-  }
-  if (handover_.open()) return {};
-  const int code = errno;
-  if (code == EMFILE) return needs + "no descriptor is left. Raise ulimit -n.";
-  return needs + std::strerror(code) + ". " + how_to_get_userfaultfd(arena) + kOrCopy;
-}
-
-pid_t Attempt::fork(const os::ForkCall& call) {
-  fill_copies();
-  handing_over = hands_over();
-  const pid_t pid = has_new_priority_mutex() ? -ENOMEM : handover_.fork(call);
-  handing_over = false;
-  if (pid == 0) set_up_child();
-  if (pid > 0) count_copies();
-  return pid;
-}
-
-bool Attempt::has_new_priority_mutex() {
-  const bool found = std::ranges::any_of(copies(), [](const Copy& copy) {
-    return copy.method == Method::kHandover && guard_of(copy.arena).has_priority_mutex;
-  });
-  if (found) os::log("fork refused: another thread has just made a %s%s", kPriorityMutex, kOrCopy);
-  return found;
-}
-
-void Attempt::fill_copies() {
-  for (const Copy& copy : copies()) {
-    if (copy.method != Method::kHandover) copy.fill();
+// The child installs the copies when it first needs them.
+void Attempt::copy_ahead() {
+  untrapped_ = true;
+  handover_.reset();
+  os::set_child_trap(is_on_pool_pages, [] { current_->start_untrapped_child(); });
+  if (state_ == State::kRefused) return;
+  state_ = State::kRefused;
+  if (refuses_stack()) return;
+  // glibc takes this lock later, so no held thread may have it.
+  if (terms_.locks_streams) wait_with_program_signals(_IO_list_lock);
+  if (pause_->begin(kFirstPatienceNs << std::min(terms_.void_so_far, kMostDoublings))) {
+    state_ = State::kCopied;
+  } else if (terms_.locks_streams) {
+    _IO_list_unlock();
   }
 }
 
-void Attempt::count_copies() {
-  for (const Copy& copy : copies()) copy.arena.fork_copies.add(1);
+void Attempt::start_untrapped_child() {
+  if (state_ != State::kCopied || !pause_->end(true)) _exit(EX_OSERR);
+  install_copies();
 }
 
-void Attempt::set_up_child() {
+void Attempt::install_copies() {
   for (Copy& copy : copies()) {
     if (!copy.install()) give_up("mremap failed. Raise vm.max_map_count.");
+    if (threaded_) copy.arena.heap.recover_after_fork();
   }
   try {
-    // Settling allocates, and nothing may be allocated from a torn heap.
-    const bool was_serving = process::serving.exchange(false);
-    for (Copy& copy : copies()) {
-      if (copy.method == Method::kBesideThreads) process::abandon_heap(copy.arena);
-    }
-    for (Copy& copy : copies()) copy.settle();
-    process::serving = was_serving;
+    std::ranges::for_each(copies(), &Copy::settle);  // which allocates
   } catch (const std::exception& error) {
     give_up(error.what());
   }
-  if (!process::has_pool_pages() && (clone_flags_ & CLONE_FILES) == 0) drop_grant();
+  if (!process::has_pool_pages() && (terms_.clone_flags & CLONE_FILES) == 0) drop_grant();
+}
+
+Attempt::State Attempt::end(bool in_child) {
+  Attempt& attempt = *current_;
+  attempt.untrapped_ ? attempt.end_untrapped(in_child) : os::clear_fork_trap();
+  const State state = attempt.state_;
+  if (state == State::kRefused) count_refusal();
+  if (state == State::kForked) {
+    for (const Copy& copy : attempt.copies()) copy.arena.fork_copies.add(1);
+  }
+  attempt.~Attempt();
+  current_ = nullptr;
+  return state;
+}
+
+void Attempt::end_untrapped(bool in_child) {
+  if (os::clear_child_trap() && in_child) start_untrapped_child();
+  if (state_ == State::kRefused) return;
+  HUGESLAB_ASSERT(state_ == State::kCopied);
+  state_ = in_child || pause_->end(false) ? State::kForked : State::kVoid;
+  if (terms_.locks_streams) in_child ? _IO_list_resetlock() : _IO_list_unlock();
+}
+
+bool is_doomed_to_crash() {
+  const bool doomed = refuses_control_block() || (is_on_pool_pages(__builtin_frame_address(0)) &&
+                                                  !os::can_trap_forks() && refuses_stack());
+  if (doomed) count_refusal();
+  return doomed;
+}
+
+void count_refusal() {
+  for (Arena* arena : arenas()) {
+    if (arena->is_hugetlb()) arena->refused_forks.add(1);
+  }
 }
 
 }  // namespace hugeslab::fork

@@ -1,49 +1,68 @@
-// One fork of a process that has arenas on the kernel's huge pages.
+// One fork of a process that has arenas on pool pages: a Copy of each, and the method that fills
+// them. That is a Pause, unless every arena asks for a Handover and can have it.
 #pragma once
 
 #include <memory>
 
 #include "fork/handover.hpp"
+#include "fork/pause.hpp"
 
 namespace hugeslab::fork {
 
+// By the turn's holder.
 class Attempt {
  public:
-  Attempt() {}  // NOLINT(modernize-use-equals-default): leaves the storage untouched
-  Attempt(const Attempt&) = delete;
-  ~Attempt() { std::ranges::destroy(copies()); }
+  enum class State {
+    kReady,   // it will act at the clone
+    kCopied,  // without the trap: it has acted, and the other threads are held
+    kForked,
+    kFailed,   // the kernel would not clone
+    kRefused,  // and logged. Without the trap there may be a child all the same, which exits.
+    kVoid,     // the hold has lapsed, and the child exits. Another attempt may work.
+  };
+  struct Terms {
+    long clone_flags = 0;        // of a call of clone()
+    bool locks_streams = false;  // as fork() does, and the other ways don't
+    int void_so_far = 0;
+  };
 
-  // Chooses each arena's method and gets what it needs. Throws Error if the fork can't be safe.
-  // `clone_flags` are those of a call of clone(), or else 0.
-  void prepare(long clone_flags);
-
-  // Stands in for the clone, and returns as it does. The child has its heaps by then.
-  pid_t fork(const os::ForkCall& call);
-
-  // The steps of fork() around the clone, for where that can't be trapped. They do no handover.
-  bool hands_over() const { return handed_over_[0] != nullptr; }
-  void fill_copies();
-  void set_up_child();
-  void count_copies();
+  // Just before glibc's way to the clone, and just after it in both processes.
+  static State begin(const Terms& terms);
+  static State end(bool in_child);
+  static bool is_under_way() { return current_ != nullptr; }
+  static bool is_trapped() { return !current_->untrapped_; }
 
  private:
-  Method choose_method(const Arena& arena);
-  std::string obstacle_to_handover(const Arena& arena);
-  bool has_new_priority_mutex();
+  explicit Attempt(const Terms& terms) : terms_(terms) {}
+  ~Attempt() { std::ranges::destroy(copies()); }
+
+  void prepare();
+  pid_t at_clone(const os::ForkCall& call);
+  void copy_ahead();
+  void start_untrapped_child();
+  void install_copies();
+  void end_untrapped(bool in_child);
   std::span<Copy> copies() { return {copies_, count_}; }
 
-  long clone_flags_ = 0;
+  static Attempt* current_;
+
+  const Terms terms_;
+  State state_ = State::kRefused;
   bool threaded_ = false;
+  bool untrapped_ = false;
+  std::optional<Handover> handover_;
+  std::optional<Pause> pause_;
   size_t count_ = 0;
-  Copy* handed_over_[kMaxArenas] = {};
-  Handover handover_;
   union {
     Copy copies_[kMaxArenas];
   };
 };
 
-// Before a PTHREAD_PRIO_INHERIT mutex is made here. The kernel can't wait for a withheld page on
-// behalf of one, and glibc aborts on the EFAULT, so its arena is never handed over again.
-void note_priority_mutex(const void* address);
+// Whether a child of this thread would lack its stack or its control block, and so dump core before
+// it could exit. That is logged and counted as a refusal.
+bool is_doomed_to_crash();
+
+// For a fork that we fail, in each arena on pool pages.
+void count_refusal();
 
 }  // namespace hugeslab::fork

@@ -14,28 +14,29 @@
 namespace hugeslab::fork {
 namespace {
 
-// EINVAL is also the answer of a kernel that lacks this advice, but that one gives it for no bytes.
+using process::PageMark;
+
+// Bare system calls: ours would mark the pages, and another library's may allocate.
+void protect(std::span<char> range, int protection) {
+  syscall(SYS_mprotect, range.data(), range.size(), protection);
+}
+
 bool is_unreadable(std::span<char> range) {
-  return madvise(range.data(), range.size(), MADV_POPULATE_READ) != 0 && errno == EINVAL &&
-         madvise(range.data(), 0, MADV_POPULATE_READ) == 0;
+  return syscall(SYS_madvise, range.data(), range.size(), MADV_POPULATE_READ) != 0 &&
+         errno == EINVAL;
 }
 
 }  // namespace
 
-Copy::Copy(Arena& arena, Method method) : arena(arena), method(method), view(guard_of(arena).view) {
+Copy::Copy(Arena& arena) : arena(arena), view(guard_of(arena).view) {
   for (const heap::NodeMemory& part : arena.parts()) {
-    if (method != Method::kHandover && is_unreadable(part.arena)) {
-      throw Error("part of arena \"" + arena.choice->settings.name +
-                  "\" was made unreadable with mprotect, so it can't be copied. Make it readable "
-                  "before the fork, or take such memory from mmap.");
-    }
     const auto* free_map = arena.heap.nodes()[part_count_]->arena.space.slabs().words().data();
     const size_t free_map_offset = reinterpret_cast<const char*>(free_map) - part.arena.data();
     parts_[part_count_++] = {part.arena, bytes_, free_map_offset};
     bytes_ += part.arena.size();
   }
   if (arena.choice->settings.children == config::Children::kLease) lease_instance();
-  if (is_on_instance()) {
+  if (instance_.file) {
     map_instance();
   } else {
     map_anonymous();
@@ -97,15 +98,39 @@ void Copy::fill_page(const Part& part, const char* source, size_t page, uint32_t
   }
 }
 
-// Beside other threads, a block that is live from start to end keeps its slabs, its tag and its
-// length meanwhile. So the child finds those, whatever else is torn.
-void Copy::fill() const {
+// Stretches of slabs in use, each as long as it can be: memcpy() is faster when it passes the
+// cache.
+template <class Visit>
+void Copy::for_each_used(Visit visit) const {
   for (const Part& part : parts()) {
-    const char* const source = part.range.data();
-    for (size_t page = 0; page < part.range.size() / kHugePage; ++page) {
-      fill_page(part, source, page, free_slabs(part, source, page));
+    const auto is_free = [&](size_t at) {
+      const uint32_t free = free_slabs(part, part.range.data(), at / kHugePage);
+      return (free >> at % kHugePage / heap::kSlabSize & 1) != 0;
+    };
+    for (size_t at = 0; at < part.range.size(); at += heap::kSlabSize) {
+      const size_t from = at;
+      while (at < part.range.size() && !is_free(at)) at += heap::kSlabSize;
+      if (at != from) visit(staging_ + part.offset + from, part.range.data() + from, at - from);
     }
   }
+}
+
+void Copy::fault_in() const {
+  for_each_used([](char* to, const char*, size_t bytes) { os::populate(to, bytes); });
+}
+
+// No other thread runs, so none sees that a page which it has protected can be read meanwhile.
+bool Copy::fill() const {
+  const auto let_read = [&](int more) {
+    arena.marks.for_each(&PageMark::flipped_protection, [&](std::span<char> range, PageMark mark) {
+      if ((mark.protection() & PROT_READ) == 0) protect(range, mark.protection() | more);
+    });
+  };
+  let_read(PROT_READ);
+  const bool readable = std::ranges::none_of(parts(), is_unreadable, &Part::range);
+  if (readable) for_each_used(std::memcpy);
+  let_read(0);
+  return readable;
 }
 
 // The child has mapped nothing yet, so the holes that MADV_DONTFORK left are still empty.
@@ -119,15 +144,25 @@ bool Copy::install() {
   });
 }
 
+// What is kept from the child is cleared. Where pages are small, a touch faults too, as it would
+// without pool pages.
+void Copy::apply_marks() const {
+  const auto each_kept = [&](auto visit) {
+    arena.marks.for_each(&PageMark::kept_from_children,
+                         [&](std::span<char> range, PageMark) { visit(range); });
+  };
+  each_kept([](std::span<char> range) { std::ranges::fill(range, 0); });
+  arena.marks.for_each(&PageMark::flipped_protection, [](std::span<char> range, PageMark mark) {
+    protect(range, mark.protection());
+  });
+  if (!instance_.file) each_kept([](std::span<char> range) { protect(range, PROT_NONE); });
+}
+
 void Copy::settle() {
   guard_of(arena).view = nullptr;
-  if (method == Method::kBesideThreads) {
-    arena.reopen(instance_.file ? &instance_ : nullptr);
-  } else {
-    if (method == Method::kHandover) arena.heap.recover_after_fork();  // before anything allocates
-    arena.adopt_copy(is_on_instance());
-  }
-  if (instance_.file) keep_from_children(arena, instance_);
+  arena.adopt_copy(!!instance_.file);
+  if (instance_.file) keep_from_children(arena, instance_, view != nullptr);
+  apply_marks();
   if (fallback_[0] != '\0') arena.note_fallback(fallback_);
 }
 

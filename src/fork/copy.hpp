@@ -5,18 +5,12 @@
 
 namespace hugeslab::fork {
 
-enum class Method {
-  kAlone,          // the parent copies, and has no other thread
-  kBesideThreads,  // the parent copies while the others run on, so the copy may be torn
-  kHandover,       // the child copies, and the parent waits for each page: handover.hpp
-};
-
 // From the clone until install() the child has no heap, and a parent in a handover must not touch
 // its own. An arena's settings may be blocks of a heap, so this keeps what it needs itself.
 class Copy {
  public:
   // Gets the memory: a fresh instance under children = "lease". Throws Error.
-  Copy(Arena& arena, Method method);
+  explicit Copy(Arena& arena);
   Copy(const Copy&) = delete;
   ~Copy();
 
@@ -33,25 +27,26 @@ class Copy {
   static uint32_t free_slabs(const Part& part, const char* source, size_t page);
   // Copies the other slabs of that page.
   void fill_page(const Part& part, const char* source, size_t page, uint32_t free) const;
-  // All pages, from the arena itself.
-  void fill() const;
+  // Takes the faults that fill() would, as far as can be told while other threads run.
+  void fault_in() const;
+  // All slabs in use, from the arena itself. False if some can't be read.
+  bool fill() const;
 
   // In the child: moves the copy to the arena's address.
   bool install();
-  // Then, once every copy is installed: makes the Arena describe it. A torn copy must have been
-  // abandoned, and its arena gets a new heap. Throws Error.
+  // Then, once every copy is installed: makes the Arena describe it. Throws Error.
   void settle();
 
   Arena& arena;
-  const Method method;
   char* const view;  // Guard::view
 
  private:
   void lease_instance();
   void map_instance();
   void map_anonymous();
-  // A torn copy is only read from, so there the instance goes to the child's new heap.
-  bool is_on_instance() const { return instance_.file && method != Method::kBesideThreads; }
+  template <class Visit>
+  void for_each_used(Visit visit) const;
+  void apply_marks() const;
 
   Part parts_[heap::Heap::kMaxNodes] = {};
   size_t part_count_ = 0;

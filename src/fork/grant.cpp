@@ -49,10 +49,11 @@ void drop_grant() {
   if (granted_device() >= 0) close(std::exchange(device, -1));
 }
 
-const char* how_to_get_userfaultfd(const process::Arena& arena) {
+const char* lack_of_userfaultfd(const process::Arena& arena) {
   return is_reserved(arena) && !arena.choice->settings.grant_userfaultfd
-             ? "Set grant_userfaultfd = true, so that the daemon lends it /dev/userfaultfd"
-             : "Give it access to /dev/userfaultfd";
+             ? "it may not use userfaultfd. Set grant_userfaultfd = true, or remove threaded_fork."
+             : "it may not use userfaultfd. Give it access to /dev/userfaultfd, or set "
+               "threaded_fork = \"copy\".";
 }
 
 }  // namespace hugeslab::fork

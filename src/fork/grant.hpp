@@ -15,7 +15,7 @@ void renew_grant(const process::Arena& arena);
 // In a child that has no more use for it.
 void drop_grant();
 
-// A clause that says how this arena's processes can get a userfaultfd.
-const char* how_to_get_userfaultfd(const process::Arena& arena);
+// The cause and the fix, for a process that may not use userfaultfd.
+const char* lack_of_userfaultfd(const process::Arena& arena);
 
 }  // namespace hugeslab::fork

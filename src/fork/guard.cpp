@@ -14,23 +14,27 @@ namespace {
 
 constinit Guard guards[kMaxArenas];  // in the order of arenas()
 
-// A server's first fork may be hours away, so what it will lack is said now.
-void secure_userfaultfd(const Arena& arena) {
-  if (const auto obstacle = os::exact_fork_obstacle()) {
-    return os::log("fork will fail whenever this process has threads: %s. %s",
-                   obstacle->cause.c_str(), obstacle->fix.c_str());
+// A server's first fork may be hours away, so what it will lack is said now. It may yet get a
+// userfaultfd, though not another kernel.
+bool may_hand_over(const Arena& arena) {
+  if (arena.choice->settings.threaded_fork != config::ThreadedFork::kExact) return false;
+  const auto obstacle = arena.page_size == kHugePage
+                            ? os::exact_fork_obstacle()
+                            : os::Obstacle{"a thread would wait for a whole page of 1 GiB",
+                                           R"(Set threaded_fork = "copy".)"};
+  if (obstacle) {
+    say_once_that_forks_pause(arena, (obstacle->cause + ". " + obstacle->fix).c_str());
+    return false;
   }
-  std::string fix = std::string(how_to_get_userfaultfd(arena)) + kOrCopy;
   try {
     renew_grant(arena);
+    if (granted_device() < 0 && !os::Userfault::is_permitted()) {
+      say_once_that_forks_pause(arena, lack_of_userfaultfd(arena));
+    }
   } catch (const Error& error) {
-    fix = std::string("The grant failed: ") + error.what();
+    if (!os::Userfault::is_permitted()) say_once_that_forks_pause(arena, error.what());
   }
-  if (granted_device() >= 0 || os::Userfault::is_permitted()) return;
-  os::log(
-      "fork will fail whenever this process has threads: an exact copy of arena \"%s\" needs "
-      "userfaultfd. %s",
-      arena.choice->settings.name.c_str(), fix.c_str());
+  return true;
 }
 
 }  // namespace
@@ -40,21 +44,20 @@ Guard& guard_of(const Arena& arena) {
   return guards[std::ranges::find(open, &arena) - open.begin()];
 }
 
-// MADV_DONTFORK keeps even a raw clone out of its parent's heap. Our madvise() ignores it.
-void keep_from_children(const Arena& arena, const lease::Instance& instance) {
+// MADV_DONTFORK keeps even a raw clone out of its parent's heap.
+void keep_from_children(const Arena& arena, const lease::Instance& instance, bool with_view) {
   const config::Arena& settings = arena.choice->settings;
   for (const heap::NodeMemory& part : arena.parts()) {
     if (syscall(SYS_madvise, part.arena.data(), part.arena.size(), MADV_DONTFORK) != 0) {
       throw_errno("can't keep the huge pages of arena \"" + settings.name + "\" from children");
     }
   }
-  if (settings.threaded_fork != config::ThreadedFork::kExact) return;
+  guard_of(arena).view = nullptr;
+  if (!with_view) return;
   char* const view = instance.map(arena.ranges.plan(), PROT_NONE);
   if (view == nullptr) {
-    throw Error("no address space to map arena \"" + settings.name +
-                    "\" twice, as threaded_fork = \"exact\" does. Raise RLIMIT_AS (ulimit -v, "
-                    "LimitAS=), or make the arena smaller.",
-                ENOMEM);
+    return say_once_that_forks_pause(
+        arena, "there is no address space to map it twice. Raise RLIMIT_AS (ulimit -v, LimitAS=).");
   }
   madvise(view, arena.bytes(), MADV_DONTDUMP);
   guard_of(arena).view = view;
@@ -62,11 +65,14 @@ void keep_from_children(const Arena& arena, const lease::Instance& instance) {
 
 void guard(const Arena& arena, const lease::Instance& instance) {
   register_handlers();
-  if (!instance.file) return;
-  if (arena.choice->settings.threaded_fork == config::ThreadedFork::kExact) {
-    secure_userfaultfd(arena);
-  }
-  keep_from_children(arena, instance);
+  guard_of(arena).has_said_that_forks_pause = false;  // of an arena that then failed to open
+  if (instance.file) keep_from_children(arena, instance, may_hand_over(arena));
+}
+
+void say_once_that_forks_pause(const Arena& arena, const char* why) {
+  if (guard_of(arena).has_said_that_forks_pause.exchange(true)) return;
+  os::log("arena \"%s\" asks for userfaultfd, but a fork will pause the other threads instead: %s",
+          arena.choice->settings.name.c_str(), why);
 }
 
 }  // namespace hugeslab::fork

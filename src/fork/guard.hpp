@@ -9,16 +9,16 @@ using process::Arena;
 using process::arenas;
 using process::kMaxArenas;
 
-// Ends each message about what an exact fork needs.
-inline constexpr char kOrCopy[] =
-    ", or set threaded_fork = \"copy\" if the child only calls exec or the threads are idle.";
-
 struct Guard {
-  // A second, inaccessible mapping of the whole instance, for the child of an exact fork to copy
-  // from. It can't be made later, since no descriptor is kept. Every child inherits it, because
-  // newer kernels can't undo MADV_DONTFORK on such pages, and drops it in Copy::install().
+  // A second, inaccessible mapping of the whole instance, for the child of a Handover to copy from.
+  // Null if the arena does not ask for that method, or can't have it. It can't be made later, since
+  // no descriptor is kept. Every child inherits it, because newer kernels can't undo MADV_DONTFORK
+  // on such pages, and drops it in Copy::install().
   char* view = nullptr;
-  std::atomic<bool> has_priority_mutex = false;
+
+  enum class Pages { kFree, kBeingWithheld, kPinned };  // pinned by a priority mutex, for good
+  std::atomic<Pages> pages = Pages::kFree;
+  std::atomic<bool> has_said_that_forks_pause = false;
 };
 
 // Of an open arena, or of the one that is being opened.
@@ -28,6 +28,9 @@ Guard& guard_of(const Arena& arena);
 void guard(const Arena& arena, const lease::Instance& instance);
 
 // For an arena that has just been mapped on this instance. Throws Error.
-void keep_from_children(const Arena& arena, const lease::Instance& instance);
+void keep_from_children(const Arena& arena, const lease::Instance& instance, bool with_view);
+
+// For an arena that asks for a Handover. `why` has the cause and the fix.
+void say_once_that_forks_pause(const Arena& arena, const char* why);
 
 }  // namespace hugeslab::fork

@@ -20,12 +20,16 @@
 namespace hugeslab::fork {
 namespace {
 
+// A handover needs a table of descriptors on each side, the pidfd's argument, and a parent that
+// runs while the child copies.
+constexpr long kNotWithHandover = CLONE_FILES | CLONE_PIDFD | CLONE_PARENT_SETTID | CLONE_VFORK;
+
 // How long a child may hold the parent's pages without copying one.
 constexpr timespec kPatience = {.tv_sec = 3, .tv_nsec = 0};
 
-// A fork waits for the copy of the one before, in pauses that add up to two minutes at most.
-constexpr int64_t kPauseNs = 200'000;
-constexpr long kMaxPauses = 600'000;
+// A fork waits for the copy of the one before, in naps that add up to two minutes at most.
+constexpr int64_t kWaitNs = 200'000;
+constexpr long kMaxWaits = 600'000;
 
 // Kills this process unless it is fed in time. The kernel does that to a stopped process too, and
 // its death closes the userfaultfd, which frees the parent.
@@ -98,16 +102,37 @@ Handover::~Handover() {
   if (!pages_.empty()) munmap(pages_.data(), pages_.size_bytes());
 }
 
-bool Handover::open() {
-  const StreamsTaken taken;
-  return faults_ ||
-         ((pipe_[0] >= 0 || pipe2(pipe_, O_CLOEXEC) == 0) && faults_.open(granted_device()));
+bool Handover::prepare(long clone_flags) {
+  HUGESLAB_ASSERT(state_ == State::kNew);
+  const auto has_view = [](const Copy& copy) { return copy.view != nullptr; };
+  if ((clone_flags & kNotWithHandover) != 0 || !std::ranges::all_of(copies_, has_view))
+    return false;
+  try {
+    get_resources();
+  } catch (const Error& error) {
+    say_once_that_forks_pause(copies_[0].arena, error.what());
+    return false;
+  }
+  state_ = State::kReady;
+  return true;
 }
 
-// What can fail for want of resources is done here, before any page is withheld.
-void Handover::prepare(std::span<Copy* const> copies) {
+bool Handover::open_faults() {
+  const StreamsTaken taken;
+  return (pipe_[0] >= 0 || pipe2(pipe_, O_CLOEXEC) == 0) && faults_.open(granted_device());
+}
+
+// What can fail for want of them is done here, before any page is withheld.
+void Handover::get_resources() {
+  if (!open_faults()) {
+    for (const Copy& copy : copies_) renew_grant(copy.arena);
+    if (!open_faults()) {
+      if (errno == EMFILE) throw_errno("can't open a userfaultfd (raise ulimit -n)");
+      throw Error(lack_of_userfaultfd(copies_[0].arena));
+    }
+  }
   size_t count = 0;
-  for (const Copy* copy : copies) count += copy->bytes() / kHugePage;
+  for (const Copy& copy : copies_) count += copy.bytes() / kHugePage;
   // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): no arena is empty
   void* const table = mmap(nullptr, count * sizeof(Page), PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -123,11 +148,29 @@ void Handover::prepare(std::span<Copy* const> copies) {
         "can't make the timer that keeps a stopped child from stalling this process (raise "
         "RLIMIT_SIGPENDING, and allow timer_create)");
   }
-  copies_ = copies;
 }
 
-pid_t Handover::fork(const os::ForkCall& call) {
-  if (copies_.empty()) return call();
+// A thread that makes a priority mutex waits until the clone is over. The mutex's first write then
+// waits for its page, and no later fork takes that away again.
+std::optional<pid_t> Handover::fork(const os::ForkCall& call) {
+  HUGESLAB_ASSERT(state_ == State::kReady);
+  using enum Guard::Pages;
+  const auto pinned = std::ranges::find_if_not(copies_, [](const Copy& copy) {
+    Guard::Pages expected = kFree;
+    return guard_of(copy.arena).pages.compare_exchange_strong(expected, kBeingWithheld);
+  });
+  const auto pid = pinned == copies_.end() ? withhold_and_clone(call) : std::nullopt;
+  for (const Copy& copy : std::span(copies_.begin(), pinned)) guard_of(copy.arena).pages = kFree;
+  state_ = State::kOver;
+  if (pinned == copies_.end()) return pid;
+  say_once_that_forks_pause(pinned->arena,
+                            "it has a PTHREAD_PRIO_INHERIT mutex, whose page can't be withheld. "
+                            "Keep such mutexes in static or mmap memory.");
+  return std::nullopt;
+}
+
+std::optional<pid_t> Handover::withhold_and_clone(const os::ForkCall& call) {
+  state_ = State::kWithheld;
   const bool withheld = withhold();
   const pid_t pid = withheld ? call(&pidfd_) : -errno;
   if (pid == 0) {
@@ -135,7 +178,7 @@ pid_t Handover::fork(const os::ForkCall& call) {
     return 0;
   }
   if (pid > 0) {
-    see_off(pid);
+    leave_pages_to(pid);
     return pid;
   }
   pidfd_ = -1;  // a clone that fails may have written a number that it never opened
@@ -144,15 +187,10 @@ pid_t Handover::fork(const os::ForkCall& call) {
     os::populate(part.range.data(), part.range.size());
   });
   if (withheld && pid != -EMFILE && pid != -ENFILE) return pid;
-  if (withheld) {
-    os::log("fork refused: no descriptor is left for the child's pidfd. Raise ulimit -n.");
-    return -ENOMEM;
-  }
-  os::log(
-      "fork refused: can't hand the arena's pages to the child: %s. threaded_fork = \"exact\" "
-      "needs Linux 5.18, and no other userfaultfd on the heap.",
-      std::strerror(-pid));
-  return -ENOMEM;
+  say_once_that_forks_pause(
+      copies_[0].arena, withheld ? "no descriptor is left for the child. Raise ulimit -n."
+                                 : "another userfaultfd has its pages. Keep that off the heap.");
+  return std::nullopt;
 }
 
 // Every part is watched before any is withheld. A withheld page would otherwise come back by an
@@ -161,8 +199,8 @@ bool Handover::withhold() {
   bool done = true;
   for_each_part([&](const Copy&, const Copy::Part& part) {
     for (long waits = 0; done && !faults_.watch(part.range); ++waits) {
-      done = errno == EBUSY && waits < kMaxPauses;
-      if (done) os::nap(kPauseNs);
+      done = errno == EBUSY && waits < kMaxWaits;
+      if (done) os::nap(kWaitNs);
     }
     if (done) ++watched_parts_;
   });
@@ -184,7 +222,8 @@ void Handover::let_go() {
 
 // Leaves the pages to the child once that is safe, and otherwise takes them back. Nothing here may
 // touch the heap before then: while the spare exists, the child's death does not free this thread.
-void Handover::see_off(pid_t child) {
+void Handover::leave_pages_to(pid_t child) {
+  HUGESLAB_ASSERT(state_ == State::kWithheld);
   faults_.close();
   close_end(pipe_[1]);
   // The caller may stop the child as soon as fork() returns, so its watchdog must be set by then.
@@ -218,6 +257,7 @@ void Handover::see_off(pid_t child) {
 int Handover::await_sole_holder() { return first_ready(nullptr, pipe_[0], sockets_[1], pidfd_); }
 
 void Handover::copy_all() {
+  HUGESLAB_ASSERT(state_ == State::kWithheld);
   const Watchdog watchdog;
   if (!watchdog.feed()) {  // another process has taken the timer that prepare() found
     os::log("the child of a fork has no heap: timer_create failed. Raise RLIMIT_SIGPENDING.");
@@ -241,7 +281,7 @@ void Handover::copy_all() {
 
 // Reads the free maps before any page goes back: after that they are the parent's again.
 void Handover::list_pages() {
-  for (const Copy* copy : copies_) syscall(SYS_mprotect, copy->view, copy->bytes(), PROT_READ);
+  for (const Copy& copy : copies_) syscall(SYS_mprotect, copy.view, copy.bytes(), PROT_READ);
   Page* next = pages_.data();
   for_each_part([&](const Copy& copy, const Copy::Part& part) {
     for (uint32_t index = 0; index < part.range.size() / kHugePage; ++index) {
@@ -268,6 +308,16 @@ void Handover::hand_back(Page& page) const {
   const Copy::Part& part = *page.part;
   page.copy->fill_page(part, page.copy->view + part.offset, page.index, page.free_slabs);
   faults_.hand_back(part.range.subspan(page.index * kHugePage, kHugePage));
+}
+
+// Not by the turn, whose holder may be waiting for a lock of glibc's that this thread has.
+void note_priority_mutex(const void* address) {
+  using enum Guard::Pages;
+  const Arena* const arena = process::pool_arena_of(address);
+  for (Guard::Pages was = kFree; arena != nullptr; was = kFree) {
+    if (guard_of(*arena).pages.compare_exchange_strong(was, kPinned) || was == kPinned) return;
+    os::nap(kWaitNs);
+  }
 }
 
 }  // namespace hugeslab::fork

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "os/clock.hpp"
+#include "os/signals.hpp"
 #include "process/arenas.hpp"
 
 namespace hugeslab::fork {
@@ -28,9 +29,9 @@ bool kernel_forks_end() {
 }
 
 bool try_to_take_turn() {
-  sigset_t all, signals;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &signals);
+  const sigset_t all = os::set_of(os::all_that_may_be_handled());
+  sigset_t signals;
+  pthread_sigmask(SIG_BLOCK, &all, &signals);
   if (!taken.exchange(true)) {
     if (kernel_forks_end()) {
       signals_before = signals;
@@ -74,6 +75,13 @@ void end_turn() {
 }
 
 const sigset_t& program_signals() { return signals_before; }
+
+void wait_with_program_signals(void (*wait)()) {
+  sigset_t blocked;
+  pthread_sigmask(SIG_SETMASK, &signals_before, &blocked);
+  wait();
+  pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
+}
 
 void forget_other_threads() {
   kernel_forks = 0;

@@ -28,6 +28,9 @@ void end_turn();
 // The mask that the holder had before.
 const sigset_t& program_signals();
 
+// For its holder, which must wait for another thread.
+void wait_with_program_signals(void (*wait)());
+
 // In the child of any fork. Another thread may have counted itself, or taken the turn, just then.
 void forget_other_threads();
 

@@ -96,11 +96,6 @@ void require_kernel(const config::Arena& arena) {
   if (arena.children == config::Children::kLease) {
     require(R"(children = "lease")", os::leased_child_obstacle());
   }
-  // Only the grant shows that a server forks beside threads. "exact" is the default, and files that
-  // were copied from the example spell it out.
-  if (arena.grant_userfaultfd && arena.threaded_fork == config::ThreadedFork::kExact) {
-    require("grant_userfaultfd = true", os::exact_fork_obstacle());
-  }
 }
 
 Instance fill(const config::Arena& arena, const config::Plan& plan) {

@@ -9,12 +9,12 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
 #include <utility>
 
 #include "os/arch.hpp"
 #include "os/borrowed_signal.hpp"
 #include "os/log.hpp"
+#include "os/signals.hpp"
 #include "os/units.hpp"
 
 namespace hugeslab::os {
@@ -32,8 +32,9 @@ pid_t ForkCall::operator()(int* pidfd) const {
 
 namespace {
 
-constexpr int kUserDispatch = 2;        // SYS_USER_DISPATCH, which glibc's headers lack
-constexpr size_t kKernelMaskBytes = 8;  // all that a signal frame has of a sigset_t
+constexpr int kUserDispatch = 2;  // SYS_USER_DISPATCH, which glibc's headers lack
+constexpr size_t kKernelMaskBytes =
+    sizeof(SignalMask);  // all that a signal frame has of a sigset_t
 
 // The kernel reads this at each system call of the trapped thread.
 volatile char selector = SYSCALL_DISPATCH_FILTER_ALLOW;
@@ -107,10 +108,17 @@ void on_sigsys(int, siginfo_t* info, void* context) {
 
 }  // namespace
 
+// Valgrind would pass the request on to the kernel, which would then trap Valgrind's own calls.
+bool can_trap_forks() {
+  return !arch::is_under_valgrind() &&
+         prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF, 0L, 0L, 0L) == 0;
+}
+
 bool set_fork_trap(ForkHook hook, const sigset_t& when_waiting) {
+  if (!can_trap_forks()) return false;
   const auto alone = [](struct sigaction& action) {
     action.sa_flags = SA_SIGINFO;
-    std::memset(&action.sa_mask, ~0, sizeof action.sa_mask);  // sigfillset() spares glibc's own
+    action.sa_mask = set_of(all_that_may_be_handled());
   };
   if (!sigsys.borrow(alone)) return false;
   // The return from the handler is the one call that is never trapped.
@@ -140,11 +148,8 @@ void clear_fork_trap() {
 
 #else
 
-bool set_fork_trap(ForkHook, const sigset_t&) {
-  errno = ENOSYS;
-  return false;
-}
-
+bool can_trap_forks() { return false; }
+bool set_fork_trap(ForkHook, const sigset_t&) { return false; }
 void clear_fork_trap() {}
 
 #endif

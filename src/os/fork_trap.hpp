@@ -22,10 +22,13 @@ struct ForkCall {
 // Stands in for the call and returns as it does. Runs on a stack of its own, with signals blocked.
 using ForkHook = pid_t (*)(const ForkCall& call);
 
-// Sends this thread's next fork to `hook`. False, with errno set, where the kernel can't.
+// Sends this thread's next fork to `hook`. False where the kernel can't.
 // One thread at a time, and it must have blocked its signals; this unblocks SIGSYS. While it waits
 // for a lock on the way to the fork, it has the mask `when_waiting`.
 bool set_fork_trap(ForkHook hook, const sigset_t& when_waiting);
+
+// Whether that would work.
+bool can_trap_forks();
 
 // Needed only if no fork came.
 void clear_fork_trap();

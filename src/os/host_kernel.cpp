@@ -46,9 +46,8 @@ std::optional<Obstacle> leased_child_obstacle() {
 
 std::optional<Obstacle> exact_fork_obstacle() {
   if (!arch::kHasUserDispatch) {
-    return Obstacle{"an exact copy needs Syscall User Dispatch, which this architecture lacks",
-                    R"(Set threaded_fork = "copy" if its other threads are idle at a fork or its )"
-                    R"(children only exec, or else backing = "thp".)"};
+    return Obstacle{"this architecture lacks Syscall User Dispatch",
+                    R"(Set threaded_fork = "copy".)"};
   }
   char* const page = map_without_pages(kHugePage);
   if (page == nullptr) return std::nullopt;
@@ -56,8 +55,7 @@ std::optional<Obstacle> exact_fork_obstacle() {
   munmap(page, kHugePage);
   if (!unsupported) return std::nullopt;
   return Obstacle{"this kernel can't withhold huge pages while a child copies them (MADV_DONTNEED)",
-                  R"(Use Linux 5.18 or later, or backing = "thp". If such children only exec, )"
-                  R"(set threaded_fork = "copy".)"};
+                  R"(Use Linux 5.18 or later, or set threaded_fork = "copy".)"};
 }
 
 }  // namespace hugeslab::os

@@ -34,4 +34,9 @@ class Next {
   std::atomic<Function*> function_;
 };
 
+template <class... Functions>
+void look_up(Next<Functions>&... each) {
+  (each.look_up(), ...);
+}
+
 }  // namespace hugeslab::os

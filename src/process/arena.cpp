@@ -4,7 +4,6 @@
 
 #include "os/host.hpp"
 #include "os/memory.hpp"
-#include "process/arenas.hpp"
 #include "process/backing.hpp"
 #include "process/choice.hpp"
 #include "process/lock.hpp"
@@ -24,10 +23,11 @@ lease::Instance Arena::open(const Choice& chosen) {
   if (!chosen.plain_will_do) note_config_path();
   if (settings.lock_process) lock_process(settings);
   heap.events.on_first = log_trouble;
+  marks.attach_to(ranges);
 
   try {
-    map(instance.file ? instance.plan : config::plan(settings, topology), instance, chosen.lazy);
-    build(topology, chosen.lazy);
+    map(instance.file ? instance.plan : config::plan(settings, topology), instance);
+    build(topology);
   } catch (...) {
     ranges.unreserve();
     throw;
@@ -35,20 +35,20 @@ lease::Instance Arena::open(const Choice& chosen) {
   return instance;
 }
 
-void Arena::map(const config::Plan& plan, const lease::Instance& instance, bool lazy) {
+void Arena::map(const config::Plan& plan, const lease::Instance& instance) {
   const size_t mappings = instance.file ? 3 : 1;  // the view, and a child's copy during a fork
   ranges.reserve(plan, choice->settings.when_full == config::WhenFull::kGrow, mappings);
   if (instance.file) return ranges.map_file(instance.file, choice->settings.name);
   if (binds_memory) bind_parts(*this);
-  ranges.map_anonymous(lazy);
+  ranges.map_anonymous(choice->lazy);
 }
 
-void Arena::build(const os::Topology& topology, bool lazy) {
+void Arena::build(const os::Topology& topology) {
   const auto cpus = assign_cpus(*this, topology);
   heap.build({.nodes = parts(),
               .cpus = cpus,
               .rseq = os::enable_rseq(),
-              .lazy = lazy,
+              .lazy = choice->lazy,
               .bind = binds_memory,
               .boundary_bytes = choice->fenced ? kRangeBytes : 0});
   if (profile::is_on()) heap.divert();
@@ -61,18 +61,6 @@ void Arena::adopt_copy(bool on_instance) {
   page_size = os::thp_obstacle() ? os::page_size() : kHugePage;
 }
 
-void Arena::reopen(const lease::Instance* instance) {
-  const config::Plan plan = ranges.plan();
-  is_child = instance == nullptr;
-  const lease::Instance none;
-  map(plan, is_child ? none : *instance, is_child);
-  if (is_child) {
-    backing = Backing::kCopy;
-    page_size = os::page_size();
-  }
-  build(os::read_topology(), is_child);
-}
-
 // Links stay as they are, since an update may replace one.
 void Arena::note_config_path() {
   std::string path = process::config_path();
@@ -81,10 +69,6 @@ void Arena::note_config_path() {
     path = folder + ('/' + path);
   }
   if (path.size() < sizeof config_path) path.copy(config_path, path.size());
-}
-
-const heap::Node* Arena::inherited_node_of(const void* block) const {
-  return process::inherited_node_of(block);
 }
 
 void Arena::note_fallback(const char* reason) {

@@ -8,6 +8,7 @@
 #include "config/plan.hpp"
 #include "heap/heap.hpp"
 #include "lease/instance.hpp"
+#include "process/page_marks.hpp"
 #include "process/ranges.hpp"
 
 namespace hugeslab::process {
@@ -35,10 +36,6 @@ struct Arena {
 
   // In a child whose copy is in the arena's place: on an instance, or else in ordinary memory.
   void adopt_copy(bool on_instance);
-  // In a child: a new heap at new addresses, on this instance or else a lazy one.
-  void reopen(const lease::Instance* instance);
-  // The node of an earlier heap that has this block.
-  const heap::Node* inherited_node_of(const void* block) const;
 
   // Pages of the kernel's pool, which a child must neither share nor inherit.
   bool is_hugetlb() const { return backing == Backing::kReserved || backing == Backing::kHugetlb; }
@@ -51,6 +48,7 @@ struct Arena {
 
   heap::Heap heap;
   Ranges ranges;
+  PageMarks marks;
   const Choice* choice = nullptr;
   Backing backing = {};
   size_t page_size = 0;
@@ -58,13 +56,14 @@ struct Arena {
   char config_path[512] = {};  // absolute, for `status`; empty if there is none or it is too long
   heap::Relaxed<uint64_t> fork_copies;
   heap::Relaxed<uint64_t> refused_forks;
+  heap::Relaxed<uint64_t> longest_fork_pause_ns;
   bool binds_memory = false;  // to each part's node
   bool is_child = false;      // by fork or exec, of the process that holds the chosen arena
 
  private:
   void note_config_path();
-  void map(const config::Plan& plan, const lease::Instance& instance, bool lazy);
-  void build(const os::Topology& topology, bool lazy);
+  void map(const config::Plan& plan, const lease::Instance& instance);
+  void build(const os::Topology& topology);
 };
 
 }  // namespace hugeslab::process

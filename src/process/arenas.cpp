@@ -19,12 +19,6 @@ std::atomic<size_t> open_count;  // released after the arena that it adds
 
 Arena* page_aligned_arena = &malloc_arena;
 
-struct Inherited {
-  const heap::Node* node;
-  const Inherited* older;
-};
-const Inherited* inherited;
-
 // The first arena that asks for it starts it, for all of them.
 void start_profiler(const Choice& choice) {
   const config::Arena& settings = choice.settings;
@@ -77,22 +71,6 @@ Arena* pool_arena_of(const void* address) {
   return nullptr;
 }
 
-void abandon_heap(Arena& arena) {
-  for (const heap::Node* node : arena.heap.nodes()) {
-    void* const link = bootstrap::allocate(sizeof(Inherited), alignof(Inherited));
-    if (link == nullptr) os::die("out of memory in the child of a fork");
-    inherited = new (link) Inherited{node, inherited};
-  }
-  arena.heap.abandon();
-}
-
-const heap::Node* inherited_node_of(const void* block) {
-  for (const Inherited* each = inherited; each != nullptr; each = each->older) {
-    if (each->node->contains(block)) return each->node;
-  }
-  return nullptr;
-}
-
 void* allocate(const heap::Request& request) {
   Arena& arena = request.alignment >= kPageAligned ? *page_aligned_arena : malloc_arena;
   return arena.heap.allocate(request);
@@ -103,6 +81,10 @@ void release(void* block) {
     if (arena != &malloc_arena && arena->heap.try_release(block)) return;
   }
   for (Arena* arena : arenas()) {
+    if (!arena->marks.empty()) [[unlikely]] {
+      const size_t size = arena->heap.usable_size(block);
+      if (size > heap::kMaxSmall) arena->marks.forget(block, size);
+    }
     if (arena->heap.release(block)) return;
   }
   if (!owns(block)) os::die("free(%p): not a block of this heap", block);
@@ -113,9 +95,6 @@ size_t usable_size(const void* block) {
     if (const size_t size = arena->heap.usable_size(block); size != 0) return size;
   }
   if (bootstrap::contains(block)) return bootstrap::usable_size(block);
-  if (const heap::Node* node = inherited_node_of(block)) {
-    return node->zone_of(block)->usable_size(block);
-  }
   os::die("realloc or malloc_usable_size(%p): not a block of this heap, or already freed", block);
 }
 
@@ -127,8 +106,7 @@ Arena* arena_of(const void* block) {
 }
 
 bool owns(const void* address) {
-  return arena_of(address) != nullptr || bootstrap::contains(address) ||
-         inherited_node_of(address) != nullptr;
+  return arena_of(address) != nullptr || bootstrap::contains(address);
 }
 
 }  // namespace hugeslab::process

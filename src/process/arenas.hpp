@@ -30,12 +30,6 @@ void open_for_page_aligned(const Choice& choice);
 bool has_pool_pages();
 Arena* pool_arena_of(const void* address);
 
-// For a child whose copy of this arena may be torn. The heap stays as it is, good only for the
-// sizes of its blocks, until Arena::reopen() builds another. No other thread may run.
-void abandon_heap(Arena& arena);
-// The node of such a heap that has this block.
-const heap::Node* inherited_node_of(const void* block);
-
 // Whether `malloc_arena` serves requests. While it doesn't, the bootstrap area does.
 [[gnu::visibility("hidden")]] extern constinit std::atomic<bool> serving;
 
@@ -47,7 +41,7 @@ void* allocate(const heap::Request& request);
 void release(void* block);
 size_t usable_size(const void* block);
 
-// Null for a block of the bootstrap area or of an inherited heap, and for a foreign pointer.
+// Null for a block of the bootstrap area, and for a foreign pointer.
 Arena* arena_of(const void* block);
 
 // Whether the address is anywhere in the memory that blocks come from.

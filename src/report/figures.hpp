@@ -40,7 +40,8 @@
 // Of an arena, and kept in the member of process::Arena that has the same name.
 #define HUGESLAB_PROCESS_FIGURES(ROW) \
   ROW(fork_copies,            kCount,    "Forks that copied the arena.") \
-  ROW(refused_forks,          kAlarm,    "Forks that could not be made safe, and failed.")
+  ROW(refused_forks,          kAlarm,    "Forks that could not be made safe, and failed.") \
+  ROW(longest_fork_pause_ns,  kDuration, "The longest that a fork has held the threads still.")
 
 // clang-format on
 

@@ -70,7 +70,7 @@ class Guest:
 
 def arena(**keys):
     """The start of a script whose programs get this arena."""
-    keys = {"size": "32MiB", "threaded_fork": "copy"} | keys
+    keys = {"size": "32MiB"} | keys
     table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
     script = f"""
         printf %s '[daemon]\nsocket = "/run/socket"\n[arena.test]\n{table}' >/tmp/toml
@@ -196,25 +196,48 @@ def test_a_grown_heap_and_a_leasing_child_fork_beside_threads(each_guest):
     assert "has grown" in output and output.endswith("\nok")
 
 
-def test_children_survive_busy_threads_and_their_streams(guest):
-    torn = guest.run(arena() + RUN + "fork_busy 10").splitlines()[-1]
-    assert int(torn) <= 10
+def test_no_child_is_torn_beside_busy_threads(guest):
+    assert guest.run(arena() + RUN + "fork_busy 30") == "0"
+
+
+@pytest.mark.parametrize("case", ["deadlines", "signals_during_a_hold", "long_transfers"])
+def test_waiting_threads_notice_nothing(guest, case):
+    assert guest.run(arena() + f"{RUN} fork_waits {case}") == ""
+
+
+def test_debians_redis_saves_one_moment_under_writes_as_its_own_user(guest):
+    server = "redis-server --port 0 --dir /tmp/redis --save '' --enable-debug-command yes"
+    output = guest.run(f"""{arena(size="64MiB", users=["redis"])}
+        chmod 644 /tmp/toml; mkdir -m 777 /tmp/redis
+        ask() {{ name=$1; shift; redis-cli -s /tmp/redis/$name "$@"; }}
+        start() {{
+            su redis -c "$2 {server} --unixsocket /tmp/redis/$1" >/tmp/redis/$1.log 2>&1 &
+            until ask $1 ping 2>&1 | grep -q PONG; do
+                kill -0 $! || {{ cat /tmp/redis/$1.log; exit 1; }}
+                sleep 0.1
+            done
+        }}
+        start saver "{RUN}"
+        grep -q memfd:hugeslab:test /proc/$(pidof redis-server)/maps
+        ask saver debug populate 3000 key 1000 >/dev/null
+        ask saver debug digest
+        {{ echo bgsave; seq 300 | sed 's/.*/setrange key:& 0 changed/'; }} | ask saver >/dev/null
+        until ask saver info | grep -q rdb_bgsave_in_progress:0; do sleep 0.1; done
+        ask saver debug digest
+        start loader ""
+        ask loader debug digest
+        ask saver shutdown nosave; ask loader shutdown nosave
+    """)
+    at_fork, afterwards, saved = output.split()
+    assert saved == at_fork != afterwards
 
 
 @pytest.mark.parametrize("program", [RUN + "fork_ways", "fork_ways_static"])
-def test_an_exact_fork_beside_threads_fails_with_the_reason(guest, program):
-    output = guest.run(arena(threaded_fork="exact") + f"THREADED=1 {program} refused")
-    at_start, at_fork, verdict = output.splitlines()
-    assert "fork will fail" in at_start and "Syscall User Dispatch" in at_start
-    assert "fork refused" in at_fork and 'threaded_fork = "copy"' in at_fork
+def test_the_pause_serves_for_userfaultfd(guest, program):
+    output = guest.run(arena(threaded_fork="exact") + f"THREADED=1 {program} plain")
+    at_start, verdict = output.splitlines()
+    assert "pause" in at_start and "Syscall User Dispatch" in at_start
     assert verdict == "ok"
-
-
-@pytest.mark.parametrize("way", ["without_handlers", "daemonize", "terminal"])
-def test_the_other_ways_to_fork_fail_with_the_reason(guest, way):
-    script = arena(threaded_fork="exact") + f"{RUN} THREADED=1 fork_ways {way}"
-    output = guest.run(script, fails=True)
-    assert "fork refused" in output and "will die" not in output
 
 
 @pytest.mark.parametrize(
@@ -230,17 +253,9 @@ def test_any_other_refusal_fails_the_fork_and_crashes_no_child(guest, keys, way,
     assert "fork refused" in output and reason in output and output.endswith("\nok")
 
 
-def test_doctor_knows_that_an_exact_fork_is_out_of_reach(guest):
+def test_doctor_knows_that_userfaultfd_is_out_of_reach(guest):
     output = guest.run(arena(threaded_fork="exact") + "hugeslab doctor || true")
     assert "Syscall User Dispatch" in output
-
-
-def test_a_file_that_grants_userfaultfd_is_refused_until_it_takes_the_copy(guest):
-    script = arena(threaded_fork="exact", grant_userfaultfd=True)
-    for command in [RUN + "true", "hugeslab doctor"]:
-        output = guest.run(script + command, fails=True)
-        assert "has grant_userfaultfd = true" in output and 'threaded_fork = "copy"' in output
-    assert guest.run(arena(grant_userfaultfd=True) + RUN + "true") == ""
 
 
 def test_large_pages_refuse_thp_until_those_of_2_mib_are_on(guest_16k):

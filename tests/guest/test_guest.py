@@ -329,10 +329,11 @@ def pool_pages_by_node(numa_maps):
     return sorted(re.findall(r"N\d+=\d+", " ".join(ranges)))
 
 
-def test_debians_redis_unit_runs_on_a_lease_and_saves_through_the_grant(guest, redis):
-    status, _, numa_maps = redis("reserved", 'users = ["redis"]\ngrant_userfaultfd = true\n')
+@pytest.mark.parametrize("grant", ["", "grant_userfaultfd = true\n"], ids=["paused", "granted"])
+def test_debians_redis_unit_runs_on_a_lease_and_saves(guest, redis, grant):
+    status, _, numa_maps = redis("reserved", 'users = ["redis"]\n' + grant)
     assert status["fallback"] is None and pool_pages_by_node(numa_maps) == ["N0=8", "N1=8"]
-    assert "granted /dev/userfaultfd to pid" in journal(guest)
+    assert not grant or "granted /dev/userfaultfd to pid" in journal(guest)
     assert "started" in guest.run("redis-cli bgsave")
     wait_until(lambda: "rdb_bgsave_in_progress:0" in guest.run("redis-cli info persistence"))
     assert "rdb_last_bgsave_status:ok" in guest.run("redis-cli info persistence")
@@ -342,13 +343,13 @@ def test_debians_redis_unit_runs_on_a_lease_and_saves_through_the_grant(guest, r
 @pytest.mark.usefixtures("free_pages")
 @pytest.mark.parametrize("backing", ["hugetlb", "thp"])
 def test_debians_redis_unit_runs_unplaced_and_says_so(redis, backing):
-    status, log, _ = redis(backing, 'threaded_fork = "copy"\n')
+    status, log, _ = redis(backing, "")
     assert "may be remote" in status["fallback"] and "SystemCallFilter=mbind" in log
 
 
 @pytest.mark.usefixtures("free_pages")
 def test_debians_redis_unit_is_placed_with_the_line_that_the_log_names(redis):
-    status, log, numa_maps = redis("hugetlb", 'threaded_fork = "copy"\n', allow_placement=True)
+    status, log, numa_maps = redis("hugetlb", "", allow_placement=True)
     assert status["fallback"] is None and "remote" not in log
     assert pool_pages_by_node(numa_maps) == ["N0=8", "N1=8"]
 

@@ -1,7 +1,12 @@
-// fork_busy COUNT: forks that often, from two threads, while others allocate, open files and
-// publish objects. Prints how many children saw no single moment. Any other harm is a failure.
+// fork_busy COUNT: forks that often, from two threads, while others allocate, open files, publish
+// objects, sleep, start and exit, and serve an io_uring. Prints how many children saw no single
+// moment. Any other harm is a failure.
+#include <linux/io_uring.h>
+#include <poll.h>
 #include <pwd.h>
 #include <stdatomic.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
 
 #include "forking.h"
 
@@ -87,7 +92,7 @@ static void* use_files(void* unused) {
     char* const buffer = malloc(8 * KIB);
     FILE* const file = fopen("/dev/zero", "re");
     EXPECT(file);
-    // A SIGCHLD that the forking thread has blocked can cut this short, but must not fail it.
+    // A signal cuts this device's reads short.
     for (ssize_t left = 8 * KIB, got = 0; left > 0; left -= got) {
       EXPECT((got = read(fileno(file), buffer + 8 * KIB - left, left)) > 0);
     }
@@ -98,6 +103,37 @@ static void* use_files(void* unused) {
     free(buffer);
   }
   return unused;
+}
+
+static void* doze(void* unused) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, NULL);
+  for (const int epoll = epoll_create1(0);;) {
+    EXPECT(usleep(2000) == 0 && poll(NULL, 0, 2) == 0);
+    EXPECT(epoll_wait(epoll, &(struct epoll_event){0}, 1, 2) == 0);
+    // glibc makes this call on every thread, by the signal that also holds them.
+    EXPECT(seteuid(geteuid()) == 0);
+  }
+  return unused;
+}
+
+// Each of these threads publishes objects, starts the next and exits.
+static void* relay(void* count) {
+  uint64_t random = (size_t)count;
+  pthread_detach(pthread_self());
+  for (size_t slot = 0; slot < 4; ++slot) {
+    discard(atomic_exchange(&writers[1].slots[slot], make_object(&random)));
+  }
+  usleep(200);
+  start_thread(relay, (size_t)count + 1);
+  return NULL;
+}
+
+// The kernel adds a thread to the process, which takes no signal.
+static void start_ring(void) {
+  struct io_uring_params parameters = {.flags = IORING_SETUP_SQPOLL, .sq_thread_idle = 100};
+  EXPECT(syscall(SYS_io_uring_setup, 4, &parameters) >= 0);
 }
 
 static void before_fork(void) {
@@ -158,6 +194,9 @@ int main(int argc, char** argv) {
     start_thread(write_on, index);
   }
   start_thread(use_files, 0);
+  start_thread(doze, 0);
+  start_thread(relay, 0);
+  start_ring();
   on_threads(2, fork_on);
   dprintf(STDOUT_FILENO, "%ld\n", (long)torn);
   _exit(0);

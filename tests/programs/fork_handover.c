@@ -1,4 +1,4 @@
-// What the parent of an exact fork goes through while its child copies a large heap.
+// What the parent of a fork with userfaultfd goes through while its child copies a large heap.
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <spawn.h>
@@ -147,12 +147,13 @@ static void closed_streams(void) {
   for (int stream = 0; stream <= 2; ++stream) EXPECT(fcntl(stream, F_GETFD) == -1);
 }
 
+// A handover takes six, and a pause two.
 static void few_descriptors(void) {
   EXPECT(close_range(3, ~0U, 0) == 0);
-  for (rlim_t spare = 0; spare <= 6; ++spare) {
+  for (rlim_t spare = 0; spare <= 7; ++spare) {
     EXPECT(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3 + spare, 64}) == 0);
     const pid_t child = fork_to_expect('a');
-    EXPECT(spare < 6 ? child == -1 && errno == ENOMEM : outcome_of(child) == 0);
+    EXPECT(spare < 2 ? child == -1 && errno == ENOMEM : outcome_of(child) == 0);
   }
 }
 
@@ -164,7 +165,7 @@ static void* flush_all(void* unused) {
 static void* fork_late(void* unused) {
   usleep(50000);
   const pid_t child = fork_to_expect('a');
-  EXPECT(child == -1 ? errno == ENOMEM : outcome_of(child) == 0);
+  EXPECT(outcome_of(child) == 0);
   return unused;
 }
 

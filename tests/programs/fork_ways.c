@@ -326,21 +326,101 @@ static void make_priority_mutex(pthread_mutex_t* mutex) {
   EXPECT(pthread_mutex_lock(mutex) == 0 && pthread_mutex_unlock(mutex) == 0);
 }
 
-static void fork_as_expected(void) { getenv("REFUSED") ? refused() : plain(); }
-
-// Neither one outside the heap nor an ordinary one inside it is in the way.
+// A handover minds neither one outside the heap nor an ordinary one inside it.
 static void priority_mutex(void) {
   static pthread_mutex_t outside;
   make_priority_mutex(&outside);
   EXPECT(pthread_mutex_init(malloc(sizeof outside), NULL) == 0);
   fork_and_wait();
+  fputs("now in the heap\n", stderr);
   make_priority_mutex(malloc(sizeof outside));
-  fork_as_expected();
+  plain();
 }
 
-static void unreadable_block(void) {
-  EXPECT(mprotect(aligned_alloc(2 * MIB, 2 * MIB), 2 * MIB, PROT_NONE) == 0);
-  fork_as_expected();
+static bool is_readable(const char* page) { return access(page, F_OK) == 0 || errno != EFAULT; }
+
+static bool is_writable(char* page) {
+  const int zeros = open("/dev/zero", O_RDONLY);
+  const bool writable = read(zeros, page, 1) == 1;
+  close(zeros);
+  return writable;
+}
+
+// Both sides keep what mprotect did, and the bytes behind it. So does a grandchild.
+static void protected_blocks(void) {
+  char* const hidden = memset(aligned_alloc(2 * MIB, 4 * MIB), 'h', 4 * MIB);
+  char* const frozen = hidden + 2 * MIB;
+  EXPECT(mprotect(hidden, 2 * MIB, PROT_NONE) == 0 && mprotect(frozen, 2 * MIB, PROT_READ) == 0);
+  pid_t child = 0;
+  for (int depth = 0; depth < 2 && child == 0; ++depth) child = fork();
+  EXPECT(!is_readable(hidden) && !is_writable(frozen) && is_all(frozen, 2 * MIB, 'h'));
+  EXPECT(mprotect(hidden, 2 * MIB, PROT_READ) == 0 && is_all(hidden, 2 * MIB, 'h'));
+  if (child == 0) report_and_exit();
+  EXPECT(outcome_of(child) == 0);
+}
+
+static void unreadable_behind_libc(void) {
+  EXPECT(syscall(SYS_mprotect, aligned_alloc(2 * MIB, 2 * MIB), 2 * MIB, PROT_NONE) == 0);
+  refused();
+}
+
+static sem_t has_blocked;
+
+static void* block_every_signal(void* unused) {
+  EXPECT(syscall(SYS_rt_sigprocmask, SIG_BLOCK, &(uint64_t){~0ULL}, NULL, 8) == 0);
+  sem_post(&has_blocked);
+  return idle(unused);
+}
+
+static void beside_a_deaf_thread(void) {
+  EXPECT(sem_init(&has_blocked, 0, 0) == 0);
+  start_thread(block_every_signal, 0);
+  sem_wait(&has_blocked);
+  refused();
+}
+
+static void without_proc(void) {
+  EXPECT(chroot("/dev") == 0);
+  refused();
+}
+
+static void* outlive_main(void* main_thread) {
+  EXPECT(pthread_join((pthread_t)main_thread, NULL) == 0);
+  plain();
+  exit(0);
+}
+
+static void after_main_has_exited(void) {
+  start_thread(outlive_main, pthread_self());
+  pthread_exit(NULL);
+}
+
+static void beside_a_crowd(void) {
+  for (int count = 0; count < 1000; ++count) start_thread(idle, 0);
+  plain();
+}
+
+static atomic_long ticks;
+static atomic_long* heap_ticks;
+
+static void* tick(void* unused) {
+  for (;; ++*heap_ticks) ++ticks;
+  return unused;
+}
+
+static void await_a_tick(void) {
+  for (const long before = ticks; ticks < before + 10;) usleep(1000);
+}
+
+// In a static program without the trap, the handler comes after the copy, as glibc's locks do.
+static void waiting_for_a_held_thread(void) {
+  heap_ticks = calloc(1, sizeof *heap_ticks);
+  start_thread(tick, 0);
+  early_prepare = await_a_tick;
+  const pid_t child = fork();
+  if (child == 0) EXPECT(ticks - *heap_ticks <= 1);
+  part(child);
+  EXPECT(wait(NULL) == -1 && errno == ECHILD);
 }
 
 static void* fork_on_thread(void* unused) {
@@ -519,7 +599,13 @@ int main(int argc, char** argv) {
                                CASE(refused_twice),
                                CASE(on_a_stack_from_malloc),
                                CASE(priority_mutex),
-                               CASE(unreadable_block),
+                               CASE(protected_blocks),
+                               CASE(unreadable_behind_libc),
+                               CASE(beside_a_deaf_thread),
+                               CASE(without_proc),
+                               CASE(after_main_has_exited),
+                               CASE(beside_a_crowd),
+                               CASE(waiting_for_a_held_thread),
                                CASE(signal_during_another_fork),
                                CASE(opening_amid_forks),
                                CASE(stay),

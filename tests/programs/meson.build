@@ -20,8 +20,10 @@ foreach source : linking
     c_args: '-fno-builtin', link_args: '-Wl,-z,now',
     override_options: ['c_std=c11', 'cpp_std=c++17', 'warning_level=3', 'optimization=1'])
 endforeach
-executable('fork_ways_static', 'fork_ways.c', c_args: '-fno-builtin', link_with: hugeslab_a,
-  link_args: ['-static', static_link_args], link_language: 'cpp')
+foreach name : ['fork_waits', 'fork_ways']
+  executable(name + '_static', name + '.c', c_args: ['-fno-builtin', '-DSTATIC'],
+    link_with: hugeslab_a, link_args: ['-static', static_link_args], link_language: 'cpp')
+endforeach
 
 # Each way in which a program or a plug-in comes by its C++ runtime.
 executable('failing_new_replaced', 'failing_new.cpp',

@@ -91,15 +91,28 @@ static void single_pages(void) {
   }
 }
 
-// As libibverbs does after ibv_fork_init(), for each buffer that it registers.
-static void pinned_for_a_device(void) {
+// As libibverbs does after ibv_fork_init() for each buffer that it registers, and others for keys.
+static void kept_from_children(void) {
   for (size_t size = kPage; size <= 2 * MIB; size *= 512) {
-    char* const block = painted(size, size);
-    EXPECT(madvise(block, size, MADV_DONTFORK) == 0);
-    EXPECT(child_finds(block, size, 'a') == 0 && is_all(block, size, 'a'));
-    EXPECT(madvise(block, size, MADV_DOFORK) == 0);
-    EXPECT(child_finds(block, size, 'a') == 0 && is_all(block, size, 'a'));
+    char* const block = painted(size, 3 * size);
+    char* const secret = block + size;
+    EXPECT(madvise(secret, size - 1, MADV_DONTFORK) == 0);
+    EXPECT(child_finds(secret, 1, 'a') != 0 && child_finds(secret + size - 1, 1, 'a') != 0);
+    EXPECT(child_finds(block, size, 'a') == 0 && child_finds(secret + size, size, 'a') == 0);
+    EXPECT(is_all(block, 3 * size, 'a') && madvise(secret, size, MADV_DOFORK) == 0);
+    EXPECT(child_finds(block, 3 * size, 'a') == 0);
   }
+}
+
+// In either process, the next owner of those pages must not find them marked.
+static void freed_while_kept(void) {
+  char* const block = painted(kPage, MIB);
+  EXPECT(madvise(block, MIB, MADV_DONTFORK) == 0);
+  const pid_t child = fork();
+  free(block);
+  EXPECT(painted(kPage, MIB) == block && child_finds(block, MIB, 'a') == 0);
+  if (child == 0) _exit(0);
+  EXPECT(outcome_of(child) == 0);
 }
 
 static void failing_mprotect(void) {
@@ -116,12 +129,14 @@ static void failing_madvise(void) {
 
 int main(int argc, char** argv) {
   EXPECT(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0);
+  if (getenv("THREADED")) start_thread(idle, 0);
   const struct Case cases[] = {CASE(zeros),
                                CASE(never_the_wrong_effect),
                                CASE(single_pages),
                                CASE(failing_mprotect),
                                CASE(failing_madvise),
-                               CASE(pinned_for_a_device),
+                               CASE(kept_from_children),
+                               CASE(freed_while_kept),
                                {0}};
   return run_case(cases, argc, argv);
 }

@@ -75,7 +75,7 @@ def test_check_foresees_an_exact_fork_without_userfaultfd(build, config, nobody)
         pytest.skip("needs a host where userfaultfd is a privilege")
 
     def warns(keys, **options):
-        path = config(arena_toml("a", size="8M", **keys))
+        path = config(arena_toml("a", size="8M", **{"threaded_fork": "exact"} | keys))
         result = hugeslab(build.public(build.cli), "check", "--config", path, **options)
         return "/dev/userfaultfd" in result.stderr
 
@@ -96,7 +96,9 @@ def test_a_lack_is_never_ok_and_is_said_once(build, config, workdir, nobody):
         text = subprocess.run(words, capture_output=True, text=True, **options).stdout
         return re.findall(rf"^(\w+) +{topic} +(.*)", text, re.M)
 
-    three = "".join(arena_toml(name, size="8M", users=["nobody"]) for name in "abc")
+    keys = {"size": "8M", "users": ["nobody"]}
+    assert lines(arena_toml("a", **keys), "userfaultfd", **nobody) == [("ok", "no arena needs it")]
+    three = "".join(arena_toml(name, **keys, threaded_fork="exact") for name in "abc")
     [(level, text)] = lines(three, "userfaultfd", **nobody)
     assert level == "warn" and 'arenas "a", "b", "c"' in text and "user nobody" in text
     thp = arena_toml("a", size="8M", backing="thp")
@@ -140,7 +142,7 @@ def test_a_daemon_that_has_not_seen_the_latest_file(build, daemon):
 
 
 def test_a_grant_counts_once_the_daemon_has_seen_it(build, daemon):
-    keys = {"size": "8M", "users": ["nobody"]}
+    keys = {"size": "8M", "users": ["nobody"], "threaded_fork": "exact"}
     running = daemon(arena_toml("a", **keys))
     command = copy_products(build, running.config.parent)
     assert "grant_userfaultfd = true" in doctor(command, running.config)["userfaultfd"]["fix"]

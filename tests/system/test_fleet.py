@@ -35,7 +35,7 @@ def linux_5(build):
 
 @pytest.mark.parametrize("backing", ["reserved", "hugetlb"])
 def test_leasing_children_need_linux_5_16(build, arena, linux_5, backing):
-    env = arena(backing, size="8MiB", children="lease", threaded_fork="copy")
+    env = arena(backing, size="8MiB", children="lease")
     refused = run(linux_5(15), env)
     assert refused.returncode == REFUSED
     assert 'Use Linux 5.16 or later, or set children = "private"' in refused.stderr
@@ -61,23 +61,14 @@ def test_other_arenas_start_on_linux_5_14(arena, linux_5, keys):
     assert ("Linux 5.16" in result.stderr) == ("if_unavailable" in keys)
 
 
-@pytest.mark.parametrize(
-    ("keys", "status", "verdict"),
-    [
-        ({}, 0, "warning"),
-        ({"threaded_fork": "exact"}, 0, "warning"),  # as in the example file of 0.1.0
-        ({"grant_userfaultfd": True}, REFUSED, "failure"),
-        ({"grant_userfaultfd": True, "if_unavailable": "thp"}, 0, "failure"),
-    ],
-    ids=["default", "spelt out", "granted", "fallback"],
-)
-def test_an_exact_fork_needs_linux_5_18(build, arena, linux_5, keys, status, verdict):
+@pytest.mark.parametrize("keys", [{"threaded_fork": "exact"}, {"grant_userfaultfd": True}], ids=str)
+def test_before_linux_5_18_the_pause_serves_for_userfaultfd(build, arena, linux_5, keys):
     env = arena(size="8MiB", **keys)
     result = run(linux_5(17), env)
-    assert result.returncode == status and "Linux 5.18" in result.stderr
-    assert ("/memfd:hugeslab:" in result.stdout) == (verdict == "warning")
+    assert result.returncode == 0 and "/memfd:hugeslab:" in result.stdout
+    assert "Linux 5.18" in result.stderr and "pause" in result.stderr
     [(level, text)] = complaints(build, linux_5(17), env["HUGESLAB_CONFIG"], "kernel")
-    assert level == verdict and "Linux 5.18" in text
+    assert level == "warning" and "Linux 5.18" in text
 
     assert run(linux_5(18), env).stderr == ""
     assert complaints(build, linux_5(18), env["HUGESLAB_CONFIG"], "kernel") == []
@@ -85,7 +76,7 @@ def test_an_exact_fork_needs_linux_5_18(build, arena, linux_5, keys, status, ver
 
 @pytest.mark.parametrize("backing", ["reserved", "hugetlb", "thp"])
 def test_every_arena_needs_linux_5_14(build, arena, linux_5, backing):
-    env = arena(backing, size="8MiB", threaded_fork="copy")
+    env = arena(backing, size="8MiB")
     refused = run(linux_5(13), env)
     assert refused.returncode == REFUSED and "Use Linux 5.14" in refused.stderr
     [(level, text)] = complaints(build, linux_5(13), env["HUGESLAB_CONFIG"], "kernel")

@@ -11,7 +11,9 @@ from command import status, without_trouble
 from harness import MIB, arena_toml, wait_until
 
 DEVICE = "/dev/userfaultfd"
-METHODS = ["alone", "exact", "copy"]
+METHODS = ["alone", "pause", "handover"]
+HANDOVER = {"threaded_fork": "exact"}
+PAUSES_INSTEAD = "will pause the other threads instead"
 WAYS = [
     "plain",
     "without_handlers",
@@ -58,7 +60,7 @@ def forking(arena):
     """The environment in which fork_ways takes one of the METHODS."""
 
     def prepare(method, **keys):
-        env = arena(threaded_fork="copy" if method == "copy" else "exact", **keys)
+        env = arena(**(HANDOVER if method == "handover" else {}), **keys)
         return env if method == "alone" else env | {"THREADED": "1"}
 
     return prepare
@@ -74,6 +76,17 @@ def ways(build):
         return result.stderr
 
     return run_way
+
+
+@pytest.fixture
+def untrapped(build):
+    """The start of a command that lacks Syscall User Dispatch, as every one on arm64 does."""
+
+    def wrap(env):
+        preload = f"LD_PRELOAD={env.pop('LD_PRELOAD')}"
+        return [build.program("sandbox"), "prctl", "/usr/bin/env", preload]
+
+    return wrap
 
 
 @pytest.fixture
@@ -139,20 +152,56 @@ def test_a_static_program(forking, ways, method):
         ways(way, env, program="fork_ways_static")
 
 
-def test_no_child_is_torn_beside_busy_threads(build, arena):
-    result = run([build.program("fork_busy"), "2000"], arena(size="16MiB"))
+@pytest.mark.parametrize("method", ["pause", "untrapped", "handover"])
+def test_no_child_is_torn_beside_busy_threads(build, forking, untrapped, method):
+    env = forking(method, size="16MiB")
+    wrapper = untrapped(env) if method == "untrapped" else []
+    result = run([*wrapper, build.program("fork_busy"), "1000"], env)
     assert (result.stdout, result.stderr) == ("0\n", "")
+
+
+def test_no_child_is_torn_beside_the_threads_of_go(arena, nobody, workdir):
+    source = Path(__file__).parent / "workloads/forking.go"
+    env = os.environ | {"GOCACHE": str(workdir / "cache"), "GOROOT": ""}
+    run(["/usr/bin/go", "build", "-buildvcs=false", "-o", workdir / "forking", source], env)
+    result = run([workdir / "forking"], arena(size="16MiB", users=["nobody"]), **nobody)
+    assert (result.stdout, result.stderr) == ("0\n", "")
+
+
+@pytest.mark.parametrize("program", ["fork_waits", "fork_waits_static"])
+def test_waiting_threads_notice_nothing(build, arena, program):
+    env = arena(size="32MiB")
+    cases = ["deadlines", "signals_afterwards", "signals_during_a_hold", "cancellation"]
+    for case in [*cases, "long_transfers"]:
+        assert run([build.program(program), case], env).stderr == ""
+
+
+def test_threads_of_any_number_and_state_are_held(forking, ways):
+    env = forking("pause")
+    assert ways("beside_a_crowd", env) + ways("after_main_has_exited", env) == ""
+    # /proc is then that of another pid namespace.
+    command = ["unshare", "--pid", "--fork", "env", f"LD_PRELOAD={env.pop('LD_PRELOAD')}"]
+    assert ways("init_of_init", env, wrapper=command) == ""
+
+
+@pytest.mark.parametrize(
+    "way, reason", [("beside_a_deaf_thread", "blocked signal 33"), ("without_proc", "needs /proc")]
+)
+def test_a_fork_that_cannot_hold_every_thread_is_refused(forking, ways, way, reason):
+    (line,) = ways(way, forking("pause")).splitlines()
+    assert "fork refused" in line and reason in line
+
+
+def test_a_fork_under_callgrind(forking, ways, workdir):
+    env = forking("pause")
+    callgrind = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={workdir}/out"]
+    assert "hugeslab" not in ways("plain", env, wrapper=callgrind)
 
 
 @pytest.mark.parametrize("backing", ["reserved", "thp"])
 def test_no_child_is_torn_on_the_portable_front(build, arena, backing):
     env = arena(backing, size="16MiB") | {"GLIBC_TUNABLES": "glibc.pthread.rseq=0"}
     assert run([build.program("fork_busy"), "150"], env).stdout == "0\n"
-
-
-def test_an_inexact_copy_is_seen_to_tear_but_can_allocate(build, arena):
-    result = run([build.program("fork_busy"), "150"], arena(size="16MiB", threaded_fork="copy"))
-    assert int(result.stdout) > 0
 
 
 @pytest.mark.parametrize(
@@ -170,12 +219,12 @@ def test_an_inexact_copy_is_seen_to_tear_but_can_allocate(build, arena):
         "priority_mutex_during_a_fork",
     ],
 )
-def test_the_parent_of_an_exact_fork(build, arena, case):
-    run([build.program("fork_handover"), case], arena(size="256MiB"))
+def test_the_parent_of_a_handover(build, arena, case):
+    run([build.program("fork_handover"), case], arena(size="256MiB", **HANDOVER))
 
 
 def test_a_child_that_can_be_neither_awaited_nor_killed_keeps_the_pages(build, arena):
-    env, sandbox = arena(size="256MiB"), build.program("sandbox")
+    env, sandbox = arena(size="256MiB", **HANDOVER), build.program("sandbox")
     command = [sandbox, "ppoll", sandbox, "pidfd_send_signal"]
     command += ["/usr/bin/env", f"LD_PRELOAD={env.pop('LD_PRELOAD')}"]
     assert run([*command, build.program("fork_handover"), "one_moment"], env).stderr == ""
@@ -187,6 +236,8 @@ def test_a_private_child_keeps_no_huge_pages(build, forking, family, method):
     figures = [status(build, parent), status(build, child)]
     assert [each["backing"] for each in figures] == ["reserved", "copy"]
     assert [each["fork_copies"] for each in figures] == [1, 0]
+    pauses = [each["longest_fork_pause_ns"] > 0 for each in figures]
+    assert pauses == [method != "handover", False]
     assert instances_of(parent) and not instances_of(child)
 
 
@@ -218,33 +269,47 @@ def unprivileged(nobody):
     return nobody
 
 
-def test_only_an_exact_fork_beside_threads_needs_privilege(forking, ways, unprivileged):
-    env = forking("alone", users=["nobody"])
-    assert "fork refused" not in ways("after_joining", env, **unprivileged)
-    refusal = ways("refused", env | {"THREADED": "1"}, **unprivileged).splitlines()[-1]
-    assert "grant_userfaultfd = true" in refusal and 'threaded_fork = "copy"' in refusal
-    assert ways("plain", forking("copy", users=["nobody"]), **unprivileged) == ""
+@pytest.mark.parametrize("keys", [{}, {"threaded_fork": "copy"}], ids=str)
+def test_a_fork_beside_threads_needs_no_privilege(forking, ways, unprivileged, keys):
+    env = forking("pause", users=["nobody"], **keys)
+    assert ways("after_joining", env, **unprivileged) == ""
+
+
+def test_userfaultfd_is_used_only_where_the_file_asks(build, forking, workdir):
+    def uses_userfaultfd(**keys):
+        env = forking("pause", **keys)
+        command = ["strace", "-o", workdir / "trace", "env", f"LD_PRELOAD={env.pop('LD_PRELOAD')}"]
+        run([*command, build.program("fork_ways"), "plain"], env)
+        return "UFFDIO" in (workdir / "trace").read_text()
+
+    assert uses_userfaultfd(threaded_fork="exact") and uses_userfaultfd(grant_userfaultfd=True)
+    assert not uses_userfaultfd()
+    assert not uses_userfaultfd(grant_userfaultfd=True, threaded_fork="copy")
 
 
 @pytest.mark.parametrize(
     "backing, fix", [("reserved", "grant_userfaultfd"), ("hugetlb", "access to /dev/userfaultfd")]
 )
-def test_a_lack_of_userfaultfd_is_said_at_the_start(arena, unprivileged, backing, fix):
-    env = arena(backing, size="8MiB", **({"users": ["nobody"]} if backing == "reserved" else {}))
-    (warning,) = run(["/bin/true"], env, **unprivileged).stderr.splitlines()
-    assert "fork will fail" in warning and fix in warning
+def test_a_lack_of_userfaultfd_is_said_once_and_the_pause_serves(
+    forking, ways, unprivileged, backing, fix
+):
+    keys = {"users": ["nobody"]} if backing == "reserved" else {}
+    env = forking("handover", backing=backing, **keys)
+    (at_start,) = run(["/bin/true"], env, **unprivileged).stderr.splitlines()
+    assert PAUSES_INSTEAD in at_start and fix in at_start
+    assert ways("plain", env, **unprivileged).splitlines() == [at_start]
 
 
 @pytest.mark.parametrize("heirs", ["private", "lease"])
 def test_the_grant_needs_no_privilege(forking, ways, unprivileged, heirs):
-    env = forking("exact", users=["nobody"], grant_userfaultfd=True, children=heirs, instances=3)
+    env = forking("pause", users=["nobody"], grant_userfaultfd=True, children=heirs, instances=3)
     for way in ["plain", "grandchild", "after_closing_descriptors"]:
         assert ways(way, env, **unprivileged) == ""
 
 
-def test_refused_forks_are_counted(build, forking, spawn, unprivileged):
-    command = [build.public(build.program("fork_ways")), "refused_twice"]
-    process = spawn(command, env=forking("exact", users=["nobody"]), **unprivileged)
+def test_refused_forks_are_counted(build, forking, spawn):
+    command = [build.program("fork_ways"), "refused_twice"]
+    process = spawn(command, env=forking("alone", children="lease"))
     assert process.stdout.readline() == "paused\n"
     assert status(build, process.pid)["refused_forks"] == 2
 
@@ -253,7 +318,7 @@ def test_only_the_holder_keeps_the_grant(forking, family):
     def devices(pid):
         return [os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()].count(DEVICE)
 
-    parent, child = family(forking("exact", grant_userfaultfd=True))
+    parent, child = family(forking("handover", grant_userfaultfd=True))
     assert (devices(parent), devices(child)) == (1, 0)
 
 
@@ -261,33 +326,36 @@ def test_a_thread_that_lives_in_the_heap_is_refused(forking, ways):
     assert "stack from malloc" in ways("on_a_stack_from_malloc", forking("alone"))
 
 
-def test_a_priority_mutex_in_the_heap_rules_out_an_exact_fork(forking, ways):
-    message = ways("priority_mutex", forking("exact") | {"REFUSED": "1"})
-    assert "PTHREAD_PRIO_INHERIT" in message and 'threaded_fork = "copy"' in message
+def test_a_priority_mutex_in_the_heap_rules_out_only_a_handover(forking, ways):
+    assert ways("priority_mutex", forking("pause")) == "now in the heap\n"
+    first, second = ways("priority_mutex", forking("handover")).splitlines()
+    assert first == "now in the heap"
+    assert PAUSES_INSTEAD in second and "PTHREAD_PRIO_INHERIT" in second
 
 
-@pytest.mark.parametrize("method", ["alone", "copy"])
-def test_a_parent_copies_a_priority_mutex_but_no_unreadable_block(forking, ways, method):
-    env = forking(method)
-    assert ways("priority_mutex", env) == ""
-    assert "mprotect" in ways("unreadable_block", env | {"REFUSED": "1"})
+@pytest.mark.parametrize("heirs", ["private", "lease"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_child_has_its_parents_protections(forking, ways, method, heirs):
+    assert ways("protected_blocks", forking(method, children=heirs, instances=3)) == ""
 
 
-def test_a_child_copies_an_unreadable_block(forking, ways):
-    assert ways("unreadable_block", forking("exact")) == ""
+def test_a_block_that_is_unreadable_behind_libcs_back_is_refused(forking, ways):
+    assert "unreadable" in ways("unreadable_behind_libc", forking("pause"))
 
 
 def test_a_signal_handler_does_not_wait_for_a_fork_that_waits_for_it(forking, ways):
     way = "signal_during_another_fork"
-    assert "_Fork refused" in ways(way, forking("exact") | {"REFUSED": "1"})
-    assert ways(way, forking("exact", backing="thp")) == ""
+    assert "_Fork refused" in ways(way, forking("handover") | {"REFUSED": "1"})
+    assert ways(way, forking("handover", backing="thp")) == ""
 
 
-def test_an_exact_fork_without_a_watchdog_is_refused(forking, ways):
-    def forbid_timers():
+def test_a_fork_without_room_for_a_signal_is_refused(forking, ways):
+    def forbid_signals():
         resource.setrlimit(resource.RLIMIT_SIGPENDING, (0, 0))
 
-    assert "RLIMIT_SIGPENDING" in ways("refused", forking("exact"), preexec_fn=forbid_timers)
+    first, second = ways("refused", forking("handover"), preexec_fn=forbid_signals).splitlines()
+    assert PAUSES_INSTEAD in first and "timer" in first
+    assert "fork refused" in second and "RLIMIT_SIGPENDING" in second
 
 
 def test_a_copy_that_does_not_fit_is_refused(forking, ways):
@@ -297,23 +365,25 @@ def test_a_copy_that_does_not_fit_is_refused(forking, ways):
     assert "RLIMIT_DATA" in ways("refused", forking("alone"), preexec_fn=limit_data)
 
 
-def test_without_the_trap_no_fork_beside_threads_is_exact(build, forking, ways):
+@pytest.mark.parametrize("method", METHODS)
+def test_without_the_trap_a_fork_is_as_exact(forking, ways, untrapped, method):
+    env = forking(method)
+    wrapper = untrapped(env)
+    for way in ["plain", "without_handlers", "grandchild", "atfork_handlers", "daemonize"]:
+        assert ways(way, env, wrapper=wrapper) == ""
+    assert "a stack in the heap" in ways("refused_on_a_coroutine", env, wrapper=wrapper)
+
+
+def test_without_the_trap_a_fork_that_waits_for_a_held_thread_is_repeated(forking, ways, untrapped):
     env = forking("alone")
-    sandbox = [build.program("sandbox"), "prctl"]
-    sandbox += ["/usr/bin/env", f"LD_PRELOAD={env.pop('LD_PRELOAD')}"]
-    assert ways("plain", env, wrapper=sandbox) == ""
-    command = [*sandbox, "THREADED=1", build.program("fork_ways"), "plain"]
-    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
-    assert result.stdout == "" and "the child of this fork will die" in result.stderr
+    wrapper = untrapped(env)
+    assert ways("waiting_for_a_held_thread", env, "fork_ways_static", wrapper) == ""
+    assert ways("stops_during_a_fork", env, wrapper=wrapper) == ""
 
 
-def test_without_the_trap_a_copy_beside_threads_works(build, forking, ways):
-    env = forking("copy")
-    sandbox = [build.program("sandbox"), "prctl"]
-    sandbox += ["/usr/bin/env", f"LD_PRELOAD={env.pop('LD_PRELOAD')}"]
-    for way in ["plain", "without_handlers", "grandchild", "stops_during_a_fork"]:
-        assert ways(way, env, wrapper=sandbox) == ""
-    run([*sandbox, build.program("fork_busy"), "150"], env)
+def test_without_the_trap_a_refused_fork_leaves_no_child(forking, ways, untrapped):
+    env = forking("pause", children="lease") | {"BLOCKED": "1"}
+    assert "fork refused" in ways("refused", env, wrapper=untrapped(env))
 
 
 @pytest.mark.parametrize(
@@ -321,8 +391,8 @@ def test_without_the_trap_a_copy_beside_threads_works(build, forking, ways):
     [
         ("alone", "private", []),
         ("alone", "lease", ["FILES"]),
-        ("copy", "private", []),
-        ("exact", "private", ["FILES", "PIDFD", "VFORK", "PARENT_SETTID"]),
+        ("pause", "private", []),
+        ("handover", "private", []),
     ],
 )
 def test_clone_gives_its_child_a_heap_or_says_why_not(forking, ways, method, heirs, refused):
@@ -335,7 +405,7 @@ def test_clone_gives_its_child_a_heap_or_says_why_not(forking, ways, method, hei
             assert ways("clone_with_flags", env | {"FLAGS": str(flag)}) == "", name
 
 
-@pytest.mark.parametrize("keys", [{"backing": "thp"}, {}, {"threaded_fork": "copy"}], ids=str)
+@pytest.mark.parametrize("keys", [{"backing": "thp"}, {}, HANDOVER], ids=str)
 def test_a_fork_that_waits_for_a_stopped_thread_can_be_stopped(arena, ways, keys):
     ways("stops_during_a_fork", arena(**keys))
 
@@ -362,7 +432,7 @@ def test_a_pipeline_takes_no_huge_pages(daemon):
     assert server.log().count("leased to") == 1
 
 
-@pytest.mark.parametrize("method", ["exact", "granted", "copy"])
+@pytest.mark.parametrize("method", ["pause", "handover"])
 def test_redis_saves_one_moment_under_writes(arena, spawn, workdir, unprivileged, method):
     def start(name, env, **user):
         command = ["redis-server", "--port", "0", "--unixsocket", workdir / name, "--dir", workdir]
@@ -376,12 +446,9 @@ def test_redis_saves_one_moment_under_writes(arena, spawn, workdir, unprivileged
         client = ["redis-cli", "-s", workdir / name]
         return run(client, None, stdin=None, input="\n".join(commands)).stdout.splitlines()
 
-    if method == "granted":
-        os.chown(workdir, unprivileged["user"], -1)
-        env = arena(size="128MiB", users=["nobody"], grant_userfaultfd=True)
-        start("saver", env, **unprivileged)
-    else:
-        start("saver", arena(size="128MiB", threaded_fork=method))
+    os.chown(workdir, unprivileged["user"], -1)
+    keys = {"grant_userfaultfd": True} if method == "handover" else {}
+    start("saver", arena(size="128MiB", users=["nobody"], **keys), **unprivileged)
     ask("saver", "DEBUG POPULATE 20000 key 2000")
     writes = [f"SETRANGE key:{key * 19} 0 changed" for key in range(1000)]
     digest = ask("saver", "DEBUG DIGEST", "BGSAVE", *writes)[0]

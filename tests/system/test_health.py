@@ -141,7 +141,7 @@ def test_a_fallback_and_a_missing_daemon_raise_their_alerts(build, tenant, workd
 
 
 def test_a_refused_fork_raises_its_alert(build, arena, spawn, nobody, metrics):
-    env = arena("reserved", users=["nobody"]) | {"THREADED": "1"}
+    env = arena("reserved", users=["nobody"], children="lease")  # with no instance for the child
     program = build.public(build.program("fork_ways"))
     process = spawn([program, "refused_twice"], env=env, **nobody)
     assert process.stdout.readline() == "paused\n"

@@ -19,7 +19,7 @@ def page_calls(build):
 
 
 def test_glibc_meets_these_expectations(page_calls):
-    for case in ["zeros", "never_the_wrong_effect", "single_pages"]:
+    for case in ["zeros", "never_the_wrong_effect", "single_pages", "kept_from_children"]:
         page_calls(case, {})
 
 
@@ -36,9 +36,12 @@ def test_the_first_failure_names_the_key(arena, page_calls, call):
     assert f"{call} failed" in line and 'page_aligned = "ordinary"' in line
 
 
-def test_dontfork_succeeds_and_says_what_it_lacks(arena, page_calls):
-    (line,) = page_calls("pinned_for_a_device", arena(size="16MiB")).splitlines()
-    assert "a child still gets a copy" in line and 'page_aligned = "ordinary"' in line
+@pytest.mark.parametrize(
+    "keys", [{}, {"threaded_fork": "exact"}, {"children": "lease", "instances": 3}], ids=str
+)
+def test_dontfork_keeps_just_those_pages_from_a_child(arena, page_calls, keys):
+    env = arena(size="16MiB", **keys) | {"THREADED": "1"}
+    assert page_calls("kept_from_children", env) + page_calls("freed_while_kept", env) == ""
 
 
 @pytest.mark.parametrize("library", ["library", "checked"])

@@ -63,7 +63,7 @@ def write(redis, keys, rng):
 
 
 def test_no_faults_and_then_a_faithful_dump(spawn, workdir, arena):
-    redis = Redis(spawn, workdir, "first", arena(size="1GiB", threaded_fork="copy"))
+    redis = Redis(spawn, workdir, "first", arena(size="1GiB"))
     before = redis.faults()
     rng = random.Random(1)
     assert write(redis, range(KEYS), rng) > 500_000_000

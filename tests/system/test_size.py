@@ -168,7 +168,6 @@ def test_a_command_that_inherits_a_listener_is_no_server(build):
 
 
 LEASE = {"children": "lease"}
-EXACT = {"threaded_fork": "exact", "grant_userfaultfd": True}
 
 
 @pytest.mark.parametrize(
@@ -177,8 +176,8 @@ EXACT = {"threaded_fork": "exact", "grant_userfaultfd": True}
         ("listen worker worker worker", LEASE | {"instances": 4}),
         ("hoarder", LEASE | {"instances": 2}),
         ("daemonize listen", LEASE | {"instances": 2}),
-        ("listen thread worker", LEASE | {"instances": 2} | EXACT),
-        ("listen thread snapshot", EXACT),
+        ("listen thread worker", LEASE | {"instances": 2}),
+        ("listen thread snapshot", {}),
         ("listen snapshot command", {}),
     ],
 )

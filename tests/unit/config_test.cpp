@@ -97,7 +97,7 @@ TEST(File, HasDefaults) {
   EXPECT_STREQ(word(arena.if_unavailable), "refuse");
   EXPECT_STREQ(word(arena.when_full), "grow");
   EXPECT_STREQ(word(arena.children), "private");
-  EXPECT_STREQ(word(arena.threaded_fork), "exact");
+  EXPECT_STREQ(word(arena.threaded_fork), "copy");
   EXPECT_STREQ(word(arena.page_aligned), "arena");
   EXPECT_FALSE(arena.grant_userfaultfd);
   EXPECT_EQ(arena.profile, 0);
@@ -125,6 +125,12 @@ TEST(File, TakesEitherSizeOfPoolPage) {
               AllOf(StartsWith("f:3: "), HasSubstr("never of 1 GiB")));
 }
 
+TEST(File, TheGrantAsksForUserfaultfdUnlessAMethodIsNamed) {
+  EXPECT_EQ(arena_with("size = 1\ngrant_userfaultfd = true").threaded_fork, ThreadedFork::kExact);
+  EXPECT_EQ(arena_with("size = 1\nthreaded_fork = 'copy'\ngrant_userfaultfd = true").threaded_fork,
+            ThreadedFork::kCopy);
+}
+
 TEST(File, GrantsUserfaultfdOnlyThroughADaemon) {
   EXPECT_TRUE(arena_with("size = 1\ngrant_userfaultfd = true").grant_userfaultfd);
   EXPECT_FALSE(arena_with("size = 1\ngrant_userfaultfd = false").grant_userfaultfd);
@@ -137,7 +143,7 @@ TEST(File, SetsEveryKeyDespiteBomAndCrlf) {
       "\xEF\xBB\xBF[daemon]\r\nsocket = '/tmp/s'\r\n[arena.orders]\r\ncores = [5, '2-3']\r\n"
       "per_core = '256MiB' # größer\r\nbacking = 'hugetlb'\r\ninstances = 2\r\n"
       "users = ['orders', 1001]\r\ngroups = 'trading'\r\nif_unavailable = 'THP'\r\n"
-      "when_full = 'fail'\r\nchildren = 'lease'\r\nthreaded_fork = 'copy'\r\n"
+      "when_full = 'fail'\r\nchildren = 'lease'\r\nthreaded_fork = 'exact'\r\n"
       "page_aligned = 'ordinary'\r\nlock_process = true",
       "f");
   EXPECT_EQ(config.socket, "/tmp/s");
@@ -153,7 +159,7 @@ TEST(File, SetsEveryKeyDespiteBomAndCrlf) {
   EXPECT_EQ(arena.if_unavailable, IfUnavailable::kThp);
   EXPECT_EQ(arena.when_full, WhenFull::kFail);
   EXPECT_EQ(arena.children, Children::kLease);
-  EXPECT_EQ(arena.threaded_fork, ThreadedFork::kCopy);
+  EXPECT_EQ(arena.threaded_fork, ThreadedFork::kExact);
   EXPECT_EQ(arena.page_aligned, PageAligned::kOrdinary);
   EXPECT_TRUE(arena.lock_process);
 }

@@ -98,8 +98,7 @@ void* allocate_aligned_slowly(size_t size, size_t alignment) noexcept {
 }
 
 void release_slowly(void* block) noexcept {
-  // After an inexact fork, another thread's block may have been copied before its header was set.
-  if (block != nullptr && !checked::is_inherited(block)) retire(Header::of(block, "free"));
+  if (block != nullptr) retire(Header::of(block, "free"));
 }
 
 // No more than was asked for, so that a program which uses all of it still misses the canary.
@@ -113,7 +112,7 @@ void check_size(const void* block, size_t size) noexcept {
   const bool comparable = new_is_ours<>() && new_is_ours<align_val_t>() &&
                           new_is_ours<const nothrow_t&>() &&
                           new_is_ours<align_val_t, const nothrow_t&>();
-  if (block == nullptr || !comparable || is_foreign(block) || checked::is_inherited(block)) return;
+  if (block == nullptr || !comparable || is_foreign(block)) return;
   if (const size_t actual = Header::of(block, "free").size(); actual != size) {
     os::die("wrong size for block %p (%zu bytes): freed as %zu bytes", block, actual, size);
   }

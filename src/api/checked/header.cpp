@@ -13,13 +13,11 @@ namespace {
 constexpr unsigned char kCanary = 0xca;
 constexpr unsigned char kPoison = 0xdf;
 
-using process::inherited_node_of;
-
 // The start of a stretch of the heap that reaches `address` and can be read, or null. A wild
 // pointer must get its diagnosis, not a SIGSEGV, and growth is only sure to be mapped where in use.
 const char* readable_from(const char* address) {
   const process::Arena* const arena = process::arena_of(address);
-  const heap::Node* const node = arena ? arena->heap.node_of(address) : inherited_node_of(address);
+  const heap::Node* const node = arena ? arena->heap.node_of(address) : nullptr;
   if (node == nullptr) return process::bootstrap::contains(address) ? address : nullptr;
   if (node->arena.contains(address)) return node->arena.address_of(0);
 
@@ -41,8 +39,6 @@ Header* header_before(const void* block) {
 }
 
 }  // namespace
-
-bool is_inherited(const void* address) { return inherited_node_of(address) != nullptr; }
 
 Header& Header::place(void* carrier, size_t offset, size_t size) {
   Header& header = *(reinterpret_cast<Header*>(static_cast<char*>(carrier) + offset) - 1);

@@ -51,7 +51,4 @@ class Header {
 };
 static_assert(sizeof(Header) == heap::kMinAlignment);
 
-// Whether the address is in a heap that an inexact fork left behind.
-bool is_inherited(const void* address);
-
 }  // namespace hugeslab::api::checked

@@ -60,7 +60,7 @@ void review_kernel(const config::Arena& arena, Findings& findings) {
 }
 
 // On "thp" the kernel copies on write.
-bool forks_exactly(const config::Arena& arena) {
+bool asks_for_userfaultfd(const config::Arena& arena) {
   return arena.backing != config::Backing::kThp &&
          arena.threaded_fork == config::ThreadedFork::kExact;
 }
@@ -111,9 +111,9 @@ void review_forks(const Affected& lacking, const Affected& untried, Findings& fi
   if (!lacking.users.empty()) {
     findings.push_back(
         {Finding::kWarning, "userfaultfd",
-         fmt::format("{}, which {} can't open: a fork beside other threads will fail with ENOMEM.",
+         fmt::format("{}, which {} can't open: a fork will pause the other threads instead.",
                      need(lacking), list_of("user", lacking.users)),
-         userfaultfd_fix(lacking) + R"( If such children only exec, set threaded_fork = "copy".)"});
+         userfaultfd_fix(lacking) + R"( Or set threaded_fork = "copy".)"});
   }
   if (!untried.users.empty()) {
     findings.push_back({Finding::kWarning, "userfaultfd",
@@ -135,28 +135,28 @@ void review_file(const config::Config& file, Findings& findings) {
     review_size(arena, findings);
     review_kernel(arena, findings);
     for (const Account& user : review_accounts(arena, findings)) {
-      if (!forks_exactly(arena) || arena.grant_userfaultfd) continue;
+      if (!asks_for_userfaultfd(arena)) continue;
       if (old_kernel) {
         on_old_kernel.add(user, arena);
         continue;
       }
+      if (arena.grant_userfaultfd) continue;
       const auto full = probe_as(user, has_userfaultfd);
       (!full ? untried : *full ? able : lacking).add(user, arena);
     }
   }
   if (old_kernel && !on_old_kernel.arenas.empty()) {
     findings.push_back({Finding::kWarning, "kernel",
-                        fmt::format("{}: in {}, a fork beside other threads will fail with ENOMEM.",
+                        fmt::format("{}: in {}, a fork will pause the other threads instead.",
                                     old_kernel->cause, list_of("arena", on_old_kernel.arenas)),
                         old_kernel->fix});
   }
   review_forks(lacking, untried, findings);
   if (!able.users.empty()) {
-    findings.push_back(
-        {Finding::kOk, "userfaultfd",
-         fmt::format("{} can open the full kind, for an exact fork", list_of("user", able.users))});
+    findings.push_back({Finding::kOk, "userfaultfd",
+                        fmt::format("{} can open the full kind", list_of("user", able.users))});
   }
-  if (std::ranges::none_of(file.arenas, forks_exactly)) {
+  if (std::ranges::none_of(file.arenas, asks_for_userfaultfd)) {
     findings.push_back({Finding::kOk, "userfaultfd", "no arena needs it"});
   }
 }

@@ -105,12 +105,6 @@ std::string family_keys(const Program& program) {
         program.has_workers ? "forks workers" : "daemonizes", program.most_processes,
         std::min(program.most_processes, config::kMaxInstances));
   }
-  if (program.forks_beside_threads) {
-    text +=
-        "# It forks while it has threads. An exact copy of the heap then needs userfaultfd.\n"
-        "threaded_fork = \"exact\"\n"
-        "grant_userfaultfd = true\n";
-  }
   return text;
 }
 

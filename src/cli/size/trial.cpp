@@ -44,9 +44,6 @@ void Trial::born(pid_t pid) {
 }
 
 void Trial::forked(pid_t parent_thread) {
-  const auto parent = members_.find(procfs::process_of(parent_thread));
-  if (parent == members_.end() || parent->second.program == nullptr) return;
-  parent->second.program->forks_beside_threads |= procfs::stat(parent_thread).threads > 1;
   look(parent_thread);  // so that the child is judged against no less than it inherits
 }
 

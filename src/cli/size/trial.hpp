@@ -19,7 +19,6 @@ struct Program {
   bool has_workers = false;
   bool daemonizes = false;
   unsigned most_processes = 0;  // at once, with the programs that it started
-  bool forks_beside_threads = false;
 
   unsigned processes = 0;
   Program* starter = nullptr;

@@ -5,15 +5,16 @@
 
 #include <cstdarg>
 
+#include "fork/attempt.hpp"
 #include "fork/handlers.hpp"
-#include "fork/vfork.hpp"
+#include "fork/sharing.hpp"
 #include "os/log.hpp"
 #include "os/next.hpp"
 #include "process/arenas.hpp"
 
 extern "C" int __clone(int (*function)(void*), void* stack, int flags, void* argument, ...);
 
-namespace hugeslab::fork {
+namespace hugeslab::api {
 namespace {
 
 constinit os::Next<decltype(__clone)> next_clone("clone", __clone);
@@ -37,12 +38,12 @@ struct Clone {
 // The child has this thread's rseq area, and must stay out of the fronts as that of vfork does.
 // Without CLONE_VFORK nothing tells when it is gone, so the thread stays out for good.
 int share_memory(const Clone& clone) {
-  const bool suspended = suspend_rseq();
+  const bool was_registered = fork::begin_sharing();
   const int pid = clone.pass_on();
-  if (!suspended) return pid;
-  if (pid < 0 || (clone.flags & CLONE_VFORK) != 0) {
-    resume_rseq();
-  } else if (static constinit std::atomic<bool> logged; !logged.exchange(true)) {
+  const bool is_gone = pid < 0 || (clone.flags & CLONE_VFORK) != 0;
+  fork::end_sharing(was_registered && is_gone);
+  if (static constinit std::atomic<bool> logged;
+      was_registered && !is_gone && !logged.exchange(true)) {
     os::log(
         "a child of clone shares its parent's thread-local storage, so that thread, and those "
         "that it starts, allocate without fronts and more slowly. Add CLONE_VFORK, or clone from "
@@ -80,15 +81,15 @@ int copy_pool_pages(const Clone& clone) {
         "clone refused: a child that %s can't be given a copy of the arena. Use fork, or backing "
         "= \"thp\".",
         obstacle);
-    count_refusal();
+    fork::count_refusal();
     errno = ENOMEM;
     return -1;
   }
   // Architectures differ in which of the last two is the thread id, and the other is not used.
   const auto child_tid = reinterpret_cast<long>(clone.child_tid);
-  const pid_t pid =
-      fork_without_handlers({{static_cast<unsigned>(clone.flags), 0,
-                              reinterpret_cast<long>(clone.parent_tid), child_tid, child_tid}});
+  const pid_t pid = fork::fork_without_handlers(
+      {{static_cast<unsigned>(clone.flags), 0, reinterpret_cast<long>(clone.parent_tid), child_tid,
+        child_tid}});
   if (pid == 0) run_on_its_stack(clone);
   return pid;
 }
@@ -101,7 +102,7 @@ int route(const Clone& clone) {
 }
 
 }  // namespace
-}  // namespace hugeslab::fork
+}  // namespace hugeslab::api
 
 // Like glibc's, it reads the last three arguments whether or not they were passed.
 extern "C" [[gnu::weak, gnu::visibility("default")]] int clone(int (*function)(void*), void* stack,
@@ -113,5 +114,5 @@ extern "C" [[gnu::weak, gnu::visibility("default")]] int clone(int (*function)(v
   void* const tls = va_arg(rest, void*);
   auto* const child_tid = va_arg(rest, pid_t*);
   va_end(rest);
-  return hugeslab::fork::route({function, stack, flags, argument, parent_tid, tls, child_tid});
+  return hugeslab::api::route({function, stack, flags, argument, parent_tid, tls, child_tid});
 }

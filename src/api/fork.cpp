@@ -1,9 +1,5 @@
-// Where the clone can never be trapped, only a wrapper can make fork() fail. glibc's daemon() and
-// forkpty() would pass that wrapper by, so they are here too.
-#include "os/arch.hpp"
-
-#ifndef HUGESLAB_USER_DISPATCH
-
+// Where the clone is not trapped, only a wrapper can make fork() fail or try again. glibc's
+// daemon() and forkpty() would pass that wrapper by, so they are here too.
 #include <fcntl.h>
 #include <pty.h>
 #include <unistd.h>
@@ -20,6 +16,10 @@ namespace {
 
 constinit hugeslab::os::Next<pid_t()> next_fork("fork", __fork);
 
+using Handler = void();
+constinit hugeslab::os::Next<int(Handler*, Handler*, Handler*, void*)> next_register_atfork(
+    "__register_atfork");
+
 [[gnu::constructor]] void look_up_early() { next_fork.look_up(); }
 
 }  // namespace
@@ -27,7 +27,15 @@ constinit hugeslab::os::Next<pid_t()> next_fork("fork", __fork);
 #pragma GCC visibility push(default)
 extern "C" {
 
-[[gnu::weak]] pid_t fork() noexcept { return hugeslab::fork::fork_or_fail(next_fork.get()); }
+// What pthread_atfork() calls. The first to register runs last before the fork and first after it,
+// and other libraries' constructors run before ours. In a static program libc's takes its place.
+[[gnu::weak]] int __register_atfork(Handler* prepare, Handler* parent, Handler* child,
+                                    void* object) {
+  hugeslab::fork::register_handlers();
+  return next_register_atfork.get()(prepare, parent, child, object);
+}
+
+[[gnu::weak]] pid_t fork() noexcept { return hugeslab::fork::fork_with_handlers(next_fork.get()); }
 
 [[gnu::weak]] int daemon(int keep_directory, int keep_streams) noexcept {
   const pid_t pid = fork();
@@ -55,5 +63,3 @@ extern "C" {
 }
 }
 #pragma GCC visibility pop
-
-#endif

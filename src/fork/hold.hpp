@@ -1,0 +1,50 @@
+// Holds the process's other threads still, each in a signal handler, wherever it was.
+//
+// A held thread may have any lock and be anywhere in the heap. So until the hold ends, its owner
+// makes only bare system calls: it neither allocates nor logs.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "os/threads.hpp"
+
+namespace hugeslab::fork {
+
+// One at a time, by the turn's holder.
+class Hold {
+ public:
+  Hold() = default;
+  Hold(const Hold&) = delete;
+
+  // Returns once no other thread can run an instruction of the program. If that can't be had, all
+  // run on, and this logs why the fork is refused.
+  bool begin();
+
+  // From now on the hold *lapses* after that time: the threads let themselves go.
+  void limit_to(int64_t ns) const;
+
+  // In parent and child. False if it had lapsed.
+  bool end();
+
+  // The longest that any thread has been kept, once it has ended.
+  int64_t longest_ns() const { return longest_ns_; }
+
+  struct Thread;
+
+ private:
+  enum class Outcome { kDone, kNotYet, kFailed };
+
+  Outcome try_for(os::ThreadList& list, int64_t patience_ns);
+  Outcome find_new(os::ThreadList& list);
+  Outcome press(const os::ThreadList& list, bool blockers_only, bool look);
+  void signal(Thread& thread);
+  void log_refusal(Outcome outcome) const;
+
+  uint32_t era_ = 0;  // while it lasts
+  std::span<Thread> threads_;
+  int64_t since_ns_ = 0;
+  int64_t longest_ns_ = 0;
+};
+
+}  // namespace hugeslab::fork

@@ -1,0 +1,40 @@
+#include "process/page_marks.hpp"
+
+#include <sys/syscall.h>
+
+#include <algorithm>
+
+namespace hugeslab::process {
+
+std::span<PageMark> PageMarks::of(const void* start, size_t bytes) {
+  if (empty()) {
+    const size_t size = ranges_->bytes() / kPage * sizeof(PageMark);
+    void* const table =
+        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (table == MAP_FAILED) return {};
+    PageMark* none = nullptr;
+    if (!marks_.compare_exchange_strong(none, static_cast<PageMark*>(table))) munmap(table, size);
+  }
+  PageMark* marks = marks_;
+  for (const heap::NodeMemory& part : ranges_->parts()) {
+    const size_t offset =
+        reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(part.arena.data());
+    if (offset < part.arena.size()) {
+      const size_t end = offset + std::min(bytes, part.arena.size() - offset);
+      return {marks + offset / kPage, marks + round_up(end, kPage) / kPage};
+    }
+    marks += part.arena.size() / kPage;
+  }
+  return {};
+}
+
+void PageMarks::forget(void* block, size_t bytes) {
+  const auto marks = of(block, bytes);
+  if (std::ranges::all_of(marks, [](PageMark mark) { return mark == PageMark{}; })) return;
+  std::ranges::fill(marks, PageMark{});
+  const int saved_errno = errno;
+  syscall(SYS_mprotect, block, bytes, PROT_READ | PROT_WRITE);
+  errno = saved_errno;
+}
+
+}  // namespace hugeslab::process
