@@ -46,7 +46,7 @@ const std::map<std::string, Pattern> kPatterns = {
 void build_heap(size_t bytes, unsigned cpus) {
   char* const start = os::reserve(bytes);
   if (start == nullptr || !os::commit(start, bytes)) throw_errno("mapping the arena");
-  os::prefer_huge_pages(start, bytes);
+  os::use_huge_pages(start, bytes, true);
   if (!os::populate(start, bytes)) throw_errno("filling the arena");
   static const heap::NodeMemory kNode{.arena = {start, bytes}};
   static const std::vector<heap::Shape::Cpu> kCpus(cpus);

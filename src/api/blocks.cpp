@@ -42,7 +42,7 @@ void* move(void* block, void* to, size_t bytes) {
     note_resize(block, size, usable);
     return true;
   };
-  // A large block can be cut only to whole slabs, which would waste most of the last.
+  // A large block can be cut only to whole tiles, and would stay out of the fronts.
   const bool turns_small = usable > heap::kMaxSmall && size <= heap::kMaxSmall / 2;
   if (!turns_small && stays()) return block;
 
@@ -84,7 +84,7 @@ void* allocate_aligned_slowly(size_t size, size_t alignment) noexcept {
   const unsigned tag = heap::tag_for(size, alignment);
   void* block = nullptr;
   if (tag != heap::kLargeTag && alignment < process::kPageAligned &&
-      try_allocate(malloc_arena.heap, size, heap::kClasses[tag].size, block)) {
+      try_allocate_class(malloc_arena.heap, size, tag, block)) {
     return block;
   }
   return allocate({.size = size, .alignment = std::max(alignment, heap::kMinAlignment)});

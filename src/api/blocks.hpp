@@ -31,18 +31,24 @@ size_t usable_size_slowly(const void* block) noexcept;
 // Only the checked library defines this: it aborts unless the block was asked for with that size.
 void check_size(const void* block, size_t size) noexcept;
 
-// A block with `room` for a request of `size`. Under the profiler the first attempt always misses,
-// and the second is made unless a sample is due. So it is once a thread has been bound to a created
-// arena, whose blocks the slow path must record.
-[[gnu::always_inline]] inline bool try_allocate(heap::Heap& heap, size_t size, size_t room,
-                                                void*& block) {
+// A block of that class for a request of `size`. Under the profiler the first attempt always
+// misses, and the second is made unless a sample is due. So it is once a thread has been bound to a
+// created arena, whose blocks the slow path must record.
+[[gnu::always_inline]] inline bool try_allocate_class(heap::Heap& heap, size_t size, unsigned tag,
+                                                      void*& block) {
   if (kChecked) return false;
-  if (heap.try_allocate(room, block)) [[likely]]
+  if (heap.try_allocate(tag, block)) [[likely]]
     return true;
   if (owners::current != 0) return false;
   return profile::try_unsampled(size, [&]() __attribute__((always_inline)) {
-    return heap.try_allocate<heap::Path::kDiverted>(room, block);
+    return heap.try_allocate<heap::Path::kDiverted>(tag, block);
   });
+}
+
+[[gnu::always_inline]] inline bool try_allocate(heap::Heap& heap, size_t size, size_t room,
+                                                void*& block) {
+  return __builtin_expect(room <= heap::kMaxSmall, 1) &&
+         try_allocate_class(heap, size, heap::class_of(room), block);
 }
 
 [[gnu::always_inline]] inline bool try_allocate(size_t size, void*& block) {
@@ -58,12 +64,12 @@ void check_size(const void* block, size_t size) noexcept;
 }
 
 // `alignment` is a power of two. A size of zero wraps around, and misses.
-static_assert(heap::kMaxRoundSize < process::kPageAligned, "which may go to another arena");
+static_assert(heap::kQuicklyAligned <= process::kPageAligned, "which may go to another arena");
 [[gnu::always_inline]] inline bool try_allocate_aligned(size_t size, size_t alignment,
                                                         void*& block) {
-  const size_t last = (size - 1) | (alignment - 1);
-  return __builtin_expect(last < heap::kMaxRoundSize, 1) &&
-         try_allocate(process::malloc_arena.heap, size, last + 1, block);
+  return __builtin_expect(((size - 1) | alignment) < heap::kQuicklyAligned, 1) &&
+         try_allocate_class(process::malloc_arena.heap, size,
+                            heap::aligned_class_of(size, alignment), block);
 }
 
 [[gnu::always_inline]] inline void release(void* block) noexcept {

@@ -35,9 +35,8 @@ void* allocate_at_least_aligned(size_t alignment, size_t size) {
 void* allocate_zeroed(size_t count, size_t size) {
   if (__builtin_mul_overflow(count, size, &size)) return fail(ENOMEM);
   void* block = nullptr;
-  if (api::try_allocate(size, block)) {
-    return std::memset(block, 0, size);
-  }
+  // The heap may know a way to clear a larger one without touching it.
+  if (size < heap::kSlabSize && api::try_allocate(size, block)) return std::memset(block, 0, size);
   return api::allocate({.size = size, .zeroed = true});
 }
 

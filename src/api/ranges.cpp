@@ -11,9 +11,9 @@ namespace {
 // In bytes from the start of a node's part.
 struct Part {
   explicit Part(const heap::Node& node)
-      : start(node.arena.address_of(0)),
+      : start(node.arena.start_of(0)),
         first(node.first_block() - start),
-        end(node.arena.slab_count() * heap::kSlabSize) {}
+        end(node.arena.tile_count() * heap::kTileSize) {}
 
   size_t index_of(size_t offset) const { return offset / kRangeBytes - first / kRangeBytes; }
   size_t count() const { return index_of(end - 1) + 1; }

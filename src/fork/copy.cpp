@@ -30,7 +30,7 @@ bool is_unreadable(std::span<char> range) {
 
 Copy::Copy(Arena& arena) : arena(arena), view(guard_of(arena).view) {
   for (const heap::NodeMemory& part : arena.parts()) {
-    const auto* free_map = arena.heap.nodes()[part_count_]->arena.space.slabs().words().data();
+    const auto* free_map = arena.heap.nodes()[part_count_]->arena.space.map().words().data();
     const size_t free_map_offset = reinterpret_cast<const char*>(free_map) - part.arena.data();
     parts_[part_count_++] = {part.arena, bytes_, free_map_offset};
     bytes_ += part.arena.size();
@@ -77,7 +77,7 @@ void Copy::map_anonymous() {
                 " MiB of address space. Raise RLIMIT_AS, RLIMIT_DATA or the overcommit limit.");
   }
   staging_ = start;
-  os::prefer_huge_pages(staging_, bytes_);
+  os::use_huge_pages(staging_, bytes_, true);
   for (size_t index = 0; arena.binds_memory && index < part_count_; ++index) {
     const Part& part = parts_[index];
     os::prefer_node(staging_ + part.offset, part.range.size(), arena.parts()[index].id);
@@ -87,7 +87,7 @@ void Copy::map_anonymous() {
 uint32_t Copy::free_slabs(const Part& part, const char* source, size_t page) {
   const auto* const words =
       reinterpret_cast<const heap::FreeMap::Word*>(source + part.free_map_offset);
-  return words[page / 2].load() >> page % 2 * heap::kSlabsPerSuperSlab;
+  return heap::Space::free_slabs(words, page);
 }
 
 // Free slabs stay zero, which is right whether or not the heap has them down as dirty.

@@ -21,6 +21,8 @@ struct Event {
   Relaxed<bool> announced;
 };
 
+class Heap;
+
 struct Events {
   // Tells on_first of an event that has happened, unless some thread has done so before.
   void announce(Event& event, size_t request_bytes) const {
@@ -30,9 +32,12 @@ struct Events {
 
   Event growths;
   Event failures;
+  Event spills;              // calls, where Node::spills counts blocks
   Relaxed<uint64_t> drains;  // that stopped other cores' fronts
-  // Hears of the first growth and the first failure, on a thread that holds nothing of the heap.
+  // Hears of the first of each event, on a thread that holds nothing of the heap.
   void (*on_first)(const Events& events, const Event& event, size_t request_bytes) = nullptr;
+  // The last resort of a request that is about to fail. True if it may have made room.
+  bool (*on_full)(Heap& heap) = nullptr;
 };
 
 }  // namespace hugeslab::heap

@@ -1,11 +1,12 @@
 // A lock-free bitmap of free units, from which spans of consecutive units are claimed.
 //
 // A hint for each word says how long a span can start in it. At rest none is too low. One may be
-// too high, which costs a search a dead end; one for a word is then corrected.
+// too high, which costs a search a dead end; it is then corrected.
 #pragma once
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "heap/max_tree.hpp"
 
@@ -19,56 +20,36 @@ struct Alignment {
   size_t phase = 0;
 };
 
-// Calls `visit(word, mask)` for each word of a span, until it returns false.
-// Returns how many units were accepted.
+// Calls `visit(word, mask)` for each word of a span.
 template <class Visit>
-size_t for_each_word(size_t first, size_t count, Visit visit) {
-  size_t done = 0;
-  while (done < count) {
-    const size_t at = first + done;
-    const size_t length = std::min(count - done, 64 - at % 64);
-    if (!visit(at / 64, ~uint64_t{0} >> -length % 64 << at % 64)) break;
-    done += length;
-  }
-  return done;
+void for_each_word(size_t first, size_t count, Visit visit) {
+  const size_t last = first + count - 1;
+  uint64_t mask = ~uint64_t{0} << first % 64;
+  for (size_t word = first / 64; word < last / 64; ++word)
+    visit(word, std::exchange(mask, ~uint64_t{0}));
+  visit(last / 64, mask & ~uint64_t{0} >> ~last % 64);
 }
 
 class FreeMap {
  public:
   using Word = std::atomic<uint64_t>;
 
-  // The units of one word at which a span could start.
-  struct Starts {
-    size_t word = kNone;
-    uint64_t bits = 0;
-
-    size_t lowest() const { return word * 64 + std::countr_zero(bits); }
-    size_t highest() const { return word * 64 + std::bit_width(bits) - 1; }
-  };
-
   // No unit is free at first. No claimed span will cross a multiple of `boundary`, a power of two
   // from 64 up.
   void lay_out(Layout& layout, size_t units, size_t boundary = kNoBoundary);
 
   void release(size_t first, size_t count);
-
   // These very units, all or none.
   bool claim(size_t first, size_t count);
-  // The same, but it leaves the hints too high. A caller that uses a word up piece by piece pays
-  // for them once, when it moves on; otherwise they would pile up for one search.
-  bool claim_uncorrected(size_t first, size_t count);
-  void correct_around(size_t word);
 
-  // First fit, or the closest of the first few. Returns the first unit, or kNone if none fits.
-  size_t claim_lowest(size_t count, Alignment alignment = {}, unsigned candidates = 1);
+  // Only a look: the span must still be claimed. kNone if nothing fits. The highest is for a count
+  // of up to 64.
+  size_t find_lowest(size_t count, Alignment alignment = {}, size_t from = 0);
+  size_t find_highest(size_t count, Alignment alignment = {});
+  size_t claim_lowest(size_t count, Alignment alignment = {});
 
-  // In the highest word below `end_word` that has any. Only a look: the span must still be claimed.
-  Starts find_highest(size_t count, size_t end_word = kNone);
-  // In that word, for a count of 1 to 64.
-  uint64_t starts_in(size_t word, size_t count) const;
-
-  // Uncovers what a thread that stopped in mid-update has left hidden. Visits every word.
-  void advertise_all();
+  // Uncovers what a thread that stopped in mid-update has left hidden.
+  void advertise_all(size_t first, size_t count);
 
   // The length of the free span from `first`, or of the one that ends just before `end`. Any length
   // from `enough` up will do.
@@ -82,10 +63,14 @@ class FreeMap {
   bool is_advertised(size_t word) const;
 
  private:
-  size_t find_lowest(size_t count, Alignment alignment, size_t from);
+  template <bool kUpwards>
+  size_t search(size_t count, Alignment alignment, size_t bound);
+  template <bool kUpwards>
+  size_t scan(size_t count, Alignment alignment, size_t length, size_t& bound, size_t words);
+  size_t lowest_in(size_t word, size_t count, Alignment alignment, size_t& from) const;
+  uint64_t starts_in(size_t word, size_t count) const;
   uint64_t continuation(size_t word) const;
-  unsigned longest_from(size_t word) const;
-  void correct(size_t first, size_t last);
+  unsigned hint_for(size_t word) const;
 
   // Sequentially consistent, for the hints' sake. That includes the release and acquire which
   // hand a span's contents from its last owner to its next.

@@ -5,7 +5,7 @@
 // every stack is both empty and full and no address is in range: that is the closed front.
 #pragma once
 
-#include "heap/space.hpp"
+#include "heap/zone.hpp"
 
 namespace hugeslab::heap {
 
@@ -13,31 +13,30 @@ class Node;
 
 struct alignas(kCacheLine) Front {
   struct Stack {
-    // Changed only by the front's own CPU, or while the front is claimed.
+    // Changed only by the front's own CPU, or while the front is claimed or closed.
     Relaxed<uint32_t> top;
     // Anyone may move it, between the floor and the ceiling, even to below the top.
     Relaxed<uint32_t> limit;
   };
   // What the slow paths know of a stack.
-  struct Class {
-    uint32_t floor;
-    uint32_t ceiling;
-    Relaxed<uint32_t> swept_top;  // where the sweep last found the top, or 0
-    // Blocks in a series. These may wrap around, which only starts a new one.
-    Relaxed<uint32_t> refilled;  // since the last flush
-    Relaxed<uint32_t> flushed;   // since the last refill
-    // What the last flush found, if no refill has followed it.
-    Relaxed<bool> is_scattered;
-    Relaxed<bool> feeds_pool;  // another core had taken the blocks
+  struct Bounds {
+    uint16_t floor;
+    uint16_t ceiling;
+    Relaxed<uint16_t> swept_top;  // where the sweep last left the top, or 0 after a refill
   };
 
   void** slot(size_t position) { return reinterpret_cast<void**>(this) + position; }
-  size_t count(unsigned tag) const { return stacks[tag].top - classes[tag].floor; }
-  size_t room(unsigned tag) const { return stacks[tag].limit - classes[tag].floor; }
-  // kNoTag for an address outside the node.
-  Tag tag_of(const void* block) const {
+  size_t count(unsigned tag) const { return stacks[tag].top - bounds[tag].floor; }
+  size_t room(unsigned tag) const { return stacks[tag].limit - bounds[tag].floor; }
+  size_t depth(unsigned tag) const { return bounds[tag].ceiling - bounds[tag].floor; }
+  // Null for an address outside the node.
+  const Tag* tag_at(const void* block) const {
     const size_t tile = (reinterpret_cast<uintptr_t>(block) >> kTileShift) - first_tile;
-    return tile < tile_count ? tags[tile] & ~kWatched : kNoTag;
+    return tile < tile_count ? &tags[tile] : nullptr;
+  }
+  unsigned tag_of(const void* block) const {
+    const Tag* const tag = tag_at(block);
+    return tag != nullptr ? tag->get() : kNoTag;
   }
 
   // All that the fast paths read. One test of the node's range stands for "not null", "ours",
@@ -45,25 +44,28 @@ struct alignas(kCacheLine) Front {
   size_t first_tile = 0;  // address >> kTileShift
   size_t tile_count = 0;
   const Tag* tags = nullptr;
-  Stack stacks[kWatched + kTagCount];  // those of watched tags stay zero, and so are full
+  // For marking a block. Counted from the range's first tile, as if each zone's records began
+  // there.
+  size_t arena_tile = 0;
+  uintptr_t arena_records = 0;
+  uintptr_t grown_records = 0;
+  Stack stacks[Tag::kWatched + kTagCount];  // those of watched tags stay zero, and so are full
 
   Node* node = nullptr;
   uint32_t cpu = 0;
-  bool away = false;  // the CPU's own node has no part of the arena
-  // The thread that has stopped it, for a drain or for one operation of the portable front.
-  std::atomic<void*> claimant = nullptr;
+  Relaxed<uint32_t> visits;  // to the runs
+  Relaxed<uint32_t> hand;    // the class before the one that the sweep looks at
   Relaxed<uint64_t> refills;
-  Relaxed<uint64_t> flushes;
-  Class classes[kTagCount] = {};
-
-  // For front_policy.hpp.
-  Relaxed<size_t> budget;         // Node::front_budget(), as of the last sweep
-  Relaxed<size_t> granted_bytes;  // what the limits add up to
-  Relaxed<uint32_t> visits;       // to the runs; unlike the counts above, not to a pool
-  Relaxed<uint32_t> hand;         // the class before the one that the sweep looks at next
-  Relaxed<bool> is_starved;       // a limit was to rise, and the budget was spent
-
-  Cursors cursors[2];  // for each zone of the node
+  Relaxed<uint64_t> flushes;   // frees that found their stack full
+  Relaxed<ptrdiff_t> granted;  // the bytes that the limits add up to
+  Relaxed<ptrdiff_t> share;    // Node::share_of(), a few visits ago
+  // The thread that has it for one operation of the portable front.
+  std::atomic<void*> claimant = nullptr;
+  // Blocks that this CPU has taken from the zones, less those that it has given; and those that
+  // `free` has marked. Only the difference of their sums over the node means anything.
+  Relaxed<size_t> out[kTagCount];
+  Relaxed<size_t> marked[kTagCount];
+  Bounds bounds[kTagCount] = {};
 };
 
 }  // namespace hugeslab::heap

@@ -1,16 +1,12 @@
-// What a heap does when a node's zones can't serve a request, from the cheapest remedy up.
-// Only after the quiet remedies may it enter the kernel or wait.
+// What a heap does when a node's zones can't serve a request, from the cheapest remedy up, and how
+// it takes back what caches hold. Any number of threads may be here, and none waits for another.
 #include <bitset>
-#include <cerrno>
-#include <cstring>
 
 #include "heap/heap.hpp"
+#include "os/error.hpp"
 
 namespace hugeslab::heap {
 namespace {
-
-// A drain interrupts every core that runs the process, isolated ones too.
-constexpr int64_t kDrainIntervalNs = 1'000'000;
 
 // A node that stays full is searched again only after this many small requests have spilled.
 constexpr unsigned kSpillsPerReclaim = 64;
@@ -18,9 +14,9 @@ constexpr unsigned kSpillsPerReclaim = 64;
 // More than any address space has: the program is probing, and the heap is not to blame.
 constexpr size_t kAbsurdBytes = size_t{1} << 47;
 
-bool holds_blocks(const Front* front) {
+bool holds_blocks(const Front& front) {
   for (unsigned tag = 1; tag <= kLastClass; ++tag) {
-    if (front->count(tag) != 0) return true;
+    if (front.count(tag) != 0) return true;
   }
   return false;
 }
@@ -28,53 +24,62 @@ bool holds_blocks(const Front* front) {
 }  // namespace
 
 void* Heap::allocate_when_full(const Request& request) {
-  const int saved_errno = errno;
-  const Front& front = fronts_.here();
-  Node& own = request.node != nullptr ? *request.node : *front.node;
+  const os::KeepErrno keep_errno;
+  const Shape::Cpu cpu = cpus_[fronts_.cpu()];
+  Node& own = request.node != nullptr ? *request.node : *nodes_[cpu.node];
+  const size_t bytes = std::max(request.size, request.alignment / 2);
   const auto could_hold = [&](const Node* node) {
-    return std::max(slabs_for(request.size), request.alignment / kSlabSize / 2) <=
-           std::max(node->arena.slab_count(), node->growth.zone.slab_count());
+    return bytes / kTileSize <= std::max(node->arena.tile_count(), node->growth.zone.tile_count());
   };
+  void* const block = std::ranges::any_of(nodes(), could_hold) ? make_room(own, request) : nullptr;
 
+  if (block == nullptr) {
+    events.failures.note();
+    if (bytes < kAbsurdBytes / 2)
+      events.announce(events.failures, std::max(bytes, request.alignment));
+  } else if (Node* node = node_of(block); request.node == nullptr && (node != &own || cpu.away)) {
+    note_spill(*node, 1, request.size);
+  }
+  events.announce(events.growths, request.size);
+  return block;
+}
+
+void* Heap::make_room(Node& own, const Request& wanted) {
+  Request request = wanted;
+  request.headroom = 0;
   void* block = nullptr;
   if (const unsigned left = own.spills_before_reclaim; left != 0 && request.size <= kMaxSmall) {
     own.spills_before_reclaim = left - 1;
     block = spill(own, request, false);
   }
-  if (block == nullptr && std::ranges::any_of(nodes(), could_hold)) {
-    block = take_anywhere(own, request, true);
-    const auto is_served = [&] { return (block = take_anywhere(own, request, false)) != nullptr; };
-    if (const uint64_t ticket = block == nullptr ? turn_.take(is_served) : 0; ticket != 0) {
-      if (!is_served()) block = make_room(own, request);
-      turn_.end(ticket, block != nullptr);
-    }
+  // Caches are emptied to keep a heap from growing, not to keep it from growing more.
+  const bool has_grown = own.growth.bytes() != 0;
+  if (block == nullptr)
+    block = has_grown ? spill(own, request, false) : take_anywhere(own, request, true);
+  if (block == nullptr && !has_grown) {
+    drain();
+    block = take_anywhere(own, request, false);
   }
-
-  if (block == nullptr) {
-    events.failures.note();
-    const size_t bytes = std::max(request.size, request.alignment);
-    if (bytes < kAbsurdBytes) events.announce(events.failures, bytes);
-  } else if (Node* node = node_of(block); request.node == nullptr && (node != &own || front.away)) {
-    node->spills.add(1);
-  }
-  events.announce(events.growths, request.size);
-  errno = saved_errno;
-  return block;
+  if (block == nullptr && wanted.headroom != 0) block = grow(own, wanted);
+  if (block == nullptr) block = grow(own, request);
+  return block != nullptr ? block : last_resort(own, request);
 }
 
-// With the turn.
-void* Heap::make_room(Node& own, const Request& request) {
-  empty_caches();
-  turn_.await_reclaimers();
-  if (void* block = take_anywhere(own, request, false)) return block;
-  if (void* block = grow(own, request)) return block;
-  for (Node* node : nodes()) node->advertise_free_space();
-  if (void* block = take_anywhere(own, request, false)) return block;
+// Whatever growth is free may be what keeps the process at a limit on its memory.
+void* Heap::last_resort(Node& own, const Request& request) {
+  trim();
+  if (events.on_full != nullptr) events.on_full(*this);
   for (Node* node : nodes()) {
-    if (request.node != nullptr && node != &own) continue;
-    if (void* block = take_larger(*node, request, kMaxSmall)) return block;
+    node->arena.space.map().advertise_all(0, node->arena.tile_count());
+    if (node->growth.bytes() != 0) node->growth.open_all();
   }
-  return nullptr;
+  void* block = take_anywhere(own, request, false);
+  if (block == nullptr) block = grow(own, request);
+  for (Node* node : nodes()) {
+    if (block == nullptr && (request.node == nullptr || node == &own))
+      block = take_larger(*node, request, kMaxSmall);
+  }
+  return block;
 }
 
 // Without the kernel: the own node, with its caches emptied if `reclaim`, then the others.
@@ -99,99 +104,127 @@ void* Heap::spill(Node& own, const Request& request, bool reclaim) {
   return nullptr;
 }
 
-// A free block of a larger class.
+// A block of another class that holds the request. A round one may be the smaller.
 void* Heap::take_larger(Node& node, const Request& request, size_t most_bytes) {
-  for (unsigned tag = tag_for(request.size, request.alignment) + 1;
+  void* block = nullptr;
+  for (unsigned tag = std::max(tag_for(request.size, request.alignment) - 1, 1U);
        tag <= kLastClass && kClasses[tag].size <= most_bytes; ++tag) {
-    if (kClasses[tag].size % request.alignment != 0) continue;
-    if (void* block = node.take_from_open_run(tag)) {
-      return request.zeroed ? std::memset(block, 0, kClasses[tag].size) : block;
-    }
+    if (kClasses[tag].size < request.size || kClasses[tag].alignment() < request.alignment)
+      continue;
+    if (node.take_blocks(tag, {&block + 1, 1, fronts_.cpu()}) != 0)
+      return count(node, tag, 1), block;
   }
   return nullptr;
 }
 
 void* Heap::grow(Node& own, const Request& request) {
-  if (tag_for(request.size, request.alignment) == kLargeTag) {
-    void* const block = own.growth.grow_for_large(
-        slabs_for(request.size), ceil_div(request.headroom, kSlabSize), request.alignment);
-    if (block != nullptr) events.growths.note();
-    return block;
-  }
-  // Other threads may take what this one adds.
-  while (own.growth.grow()) {
+  Growth& growth = own.growth;
+  const unsigned tag = tag_for(request.size + request.headroom, request.alignment);
+  const LargeRequest large(request);
+  const size_t tiles = tag == kLargeTag ? large.tiles + large.spare : 1;
+  // Other threads may take what this one adds for a run.
+  while (true) {
+    const Growth::SuperSlabs mapped = growth.map(Growth::end_for(tag), tiles, request.alignment);
+    if (mapped.count == 0) return nullptr;
     events.growths.note();
+    // Threads that grow at once would each add their own, though the first have added enough.
+    if (void* block = growth.has_surplus() ? take(own, request) : nullptr)
+      return growth.unmap(mapped), block;
+    if (tag == kLargeTag) {
+      count(own, kLargeTag, large_count(large.coloured));
+      const size_t first = growth.add_and_keep(mapped, tiles, request.alignment <= kTileSize);
+      return growth.zone.make_large(first, large.tiles, large.spare, large.coloured);
+    }
+    growth.add(mapped);
     if (void* block = take(own, request)) return block;
   }
-  return nullptr;
 }
 
-void Heap::empty_caches() {
-  const int saved_errno = errno;
-  turn_.reclaiming([&] { drain(); });
-  for (Node* node : nodes()) reclaim_quietly(*node);
-  errno = saved_errno;
+// After a block has gone back to the node's growth.
+void Heap::give_growth_back(Node& node) {
+  if (node.growth.has_thinned_out()) drain();
+  node.growth.purge_if_idle();
 }
 
-// All that can be had without stopping anyone: this CPU's front, the node's pools, current runs.
+// All that can be had without stopping anyone: this CPU's front, and the node's pools. The loops
+// are bounded, because other threads may be filling them.
 void Heap::reclaim_quietly(Node& node) {
-  turn_.reclaiming([&] {
-    Front& front = fronts_.here();
-    for (unsigned tag = 1; tag <= kLastClass && front.node == &node; ++tag) {
-      // Bounded, because other threads of this CPU may be filling it.
-      void* batch[Pool::kMaxBatch];
-      for (size_t rounds = ceil_div(front.count(tag), std::size(batch)); rounds != 0; --rounds) {
-        const size_t count = std::min(front.count(tag), std::size(batch));
-        if (fronts_.pop_batch(front, tag, batch, count)) node.give_blocks(tag, {batch, count});
-      }
-    }
-    node.empty_pools();
-    for (Front* each : fronts_.all()) {
-      if (each->node == &node) node.share_current_runs(*each);
-    }
-  });
+  Front* const front = fronts_.of(fronts_.cpu());
+  for (unsigned tag = 1; tag <= kLastClass; ++tag) {
+    void* block = nullptr;
+    size_t left = front != nullptr && front->node == &node ? front->count(tag) : 0;
+    while (left-- != 0 && fronts_.pop_batch(*front, tag, &block, 1)) give(node, tag, {&block, 1});
+    Pool& pool = node.pools[tag];
+    const auto use = [&](void** batch) { return give(node, tag, {batch, pool.batch()}), true; };
+    for (left = Pool::kMaxPlaces; left != 0 && pool.get(use);) --left;
+  }
 }
 
-// Empties every front. Their threads use the runs meanwhile, and wait for nothing.
+// Empties this process's fronts and the pools. Threads use the runs meanwhile.
 void Heap::drain() {
-  const auto fronts = fronts_.all();
-  if (std::ranges::none_of(fronts, holds_blocks)) return;
-  if (const int64_t early = next_drain_ns_ - os::now_ns(); early > 0) {
-    os::nap(std::min(early, kDrainIntervalNs));
+  const os::KeepErrno keep_errno;
+  for (Node* node : nodes()) reclaim_quietly(*node);
+  std::bitset<kMaxCpus> closed;
+  for (unsigned cpu = 0; cpu < fronts_.cpus(); ++cpu) {
+    Front* const front = fronts_.of(cpu);
+    closed[cpu] = front != nullptr && holds_blocks(*front) && fronts_.close(*front);
   }
-  next_drain_ns_ = os::now_ns() + kDrainIntervalNs;
-
-  std::bitset<kMaxCpus> stopped;
-  for (Front* front : fronts) stopped[front->cpu] = holds_blocks(front) && fronts_.stop(*front);
-  // Until then, a section that found the front before it was stopped may still commit.
-  const bool quiet = stopped.any() && fronts_.end_sections();
-  for (Front* front : fronts) {
-    if (!stopped[front->cpu]) continue;
-    for (unsigned tag = 1; quiet && tag <= kLastClass; ++tag) {
-      if (front->count(tag) == 0) continue;
-      // The top first: a fork in between then loses the blocks, instead of having them twice.
-      const uint32_t floor = front->classes[tag].floor;
-      const uint32_t top = front->stacks[tag].top.exchange(floor);
-      front->node->give_blocks(tag, {front->slot(floor + 1), top - floor});
-      turn_.note_progress();
+  // Until then, a section that found a front before it was closed may still commit.
+  const bool quiet = closed.any() && fronts_.end_sections();
+  for (unsigned cpu = 0; cpu < fronts_.cpus(); ++cpu) {
+    Front* const front = fronts_.of(cpu);
+    for (unsigned tag = 1; front != nullptr && tag <= kLastClass; ++tag) {
+      if (front->room(tag) != 0) front->node->seats.set_room(*front, tag, 0);
+      void* block = nullptr;
+      size_t left = quiet && closed[cpu] ? front->count(tag) : 0;
+      while (left-- != 0 && (block = fronts_.steal(*front, tag)) != nullptr)
+        give(*front->node, tag, {&block, 1});
     }
-    fronts_.restart(*front);
+    if (closed[cpu]) fronts_.reopen(*front);
   }
   if (quiet) events.drains.add(1);
+  for (Node* node : nodes()) {
+    node->arena.recount_all();
+    if (node->growth.bytes() != 0) node->growth.zone.recount_all();
+  }
 }
 
 size_t Heap::trim() {
+  const auto grown = [&] {
+    size_t bytes = 0;
+    for (const Node* node : nodes()) bytes += node->growth.bytes();
+    return bytes;
+  };
   // The arena itself is never purged, so without growth there is nothing to gain.
-  size_t before = 0;
-  for (const Node* node : nodes()) before += node->growth.bytes();
+  const size_t before = grown();
   if (before == 0) return 0;
-  empty_caches();
-  size_t after = 0;
+  drain();
+  for (Node* node : nodes()) node->growth.trim();
+  return less(before, grown());
+}
+
+// No section of a dead process can commit. A burier may die too, so each block leaves its stack
+// before it is given, and the seat is vacated last.
+void Heap::bury(unsigned member) {
   for (Node* node : nodes()) {
-    node->growth.shrink(0);
-    after += node->growth.bytes();
+    for (size_t seat = 0; seat < node->seats.count(); ++seat) {
+      if (!node->seats.is_taken_by(seat, member)) continue;
+      Front* const front = node->seats.front(seat);
+      for (unsigned tag = 1; front != nullptr && tag <= kLastClass; ++tag) {
+        if (front->room(tag) != 0) node->seats.set_room(*front, tag, 0);
+        while (front->count(tag) != 0)
+          give(*node, tag, {front->slot(front->stacks[tag].top.add(-1) + 1), 1});
+      }
+      if (front != nullptr) front->claimant = nullptr;
+      node->seats.vacate(seat);
+    }
   }
-  return less(before, after);
+}
+
+uint64_t Heap::members() const {
+  uint64_t all = 0;
+  for (const Node* node : nodes()) all |= node->seats.members();
+  return all;
 }
 
 }  // namespace hugeslab::heap

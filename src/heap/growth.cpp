@@ -3,160 +3,223 @@
 #include <cerrno>
 #include <cstring>
 
-#include "os/clock.hpp"
+#include "os/error.hpp"
 #include "os/memory.hpp"
 
 namespace hugeslab::heap {
 namespace {
+
+constexpr size_t kSuperSlabsPerHeader = 8;  // whose metadata is mapped together
+constexpr size_t kLazyBytes = 4 * MiB;
+constexpr size_t kWorthADrain = 4 * MiB / kTileSize;
+constexpr size_t kMoveWholeBytes = 32 * MiB;
 
 // Reading a page that was never touched costs no memory.
 bool is_zero(const char* start, size_t bytes) {
   return start[0] == 0 && std::memcmp(start, start + 1, bytes - 1) == 0;
 }
 
+// Not Relaxed::raise(), which may lose: what lies beyond a bound would never go back.
+void raise_surely(Relaxed<size_t>& bound, size_t value) {
+  for (size_t seen = 0; (seen = bound) < value && !bound.replace(seen, value);) continue;
+}
+
 }  // namespace
 
-bool Growth::lay_out(std::span<char> reserved, Usage& usage, Policy policy) {
-  policy_ = policy;
-  // Ample: the eager metadata takes under 1/20,000 of the zone, and the lazy under 1/90.
-  const size_t tag_bytes = reserved.size() / kTileSize;
-  const size_t eager_bytes = round_up(reserved.size() / 20'000 + 16 * KiB, os::page_size());
-  const size_t metadata_bytes = round_up(eager_bytes + reserved.size() / 90, kHugePage);
+bool Growth::lay_out(std::span<char> reserved, Usage& usage, bool lazy) {
+  lazy_ = lazy;
+  // Ample: the eager metadata takes under 1/12,000 of the zone, and the lazy under 1/56.
+  const size_t tag_bytes = reserved.size() / kTileSize * sizeof(Tag);
+  const size_t eager_bytes = round_up(reserved.size() / 12'000 + 16 * KiB, os::page_size());
+  const size_t metadata_bytes = round_up(eager_bytes + reserved.size() / 56, kHugePage);
   const size_t bytes = reserved.size() - metadata_bytes - round_up(tag_bytes, kHugePage);
+  const size_t super_slabs = bytes / kHugePage;
 
   char* const base = reserved.data() + metadata_bytes;
   char* const end = reserved.data() + reserved.size();
   if (!os::commit(reserved.data(), eager_bytes) || !os::make_readable(end - tag_bytes, tag_bytes)) {
     return false;
   }
-  if (policy.bind_to >= 0) os::prefer_node(reserved.data(), reserved.size(), policy.bind_to);
   gap_.open({reserved.data() + eager_bytes, base + bytes}, metadata_bytes - eager_bytes);
 
   Layout eager(reserved.data());
-  Layout lazy(reserved.data() + eager_bytes);
-  zone.lay_out(eager, lazy, bytes / kSlabSize, kNoBoundary, usage, Usage::kGrowth);
+  Layout later(reserved.data() + eager_bytes);
+  zone.lay_out(eager, later, bytes / kTileSize, kNoBoundary, usage, Usage::kGrowth);
   zone.locate(base, reinterpret_cast<Tag*>(end) - (end - base) / kTileSize);
-  zone.space.watch(*this);
-  vacant_.lay_out(eager, bytes / kHugePage);
-  vacant_.release(0, bytes / kHugePage);
-  HUGESLAB_ASSERT(eager.end(1) <= reserved.data() + eager_bytes && lazy.end(1) <= base);
+  zone.space.divide = 1;
+  mapped_ = eager.take<Relaxed<bool>>(super_slabs);
+  has_metadata_ = eager.take<std::atomic<bool>>(ceil_div(super_slabs, kSuperSlabsPerHeader));
+  vacant_.lay_out(eager, super_slabs);
+  vacant_.release(0, super_slabs);
+  HUGESLAB_ASSERT(eager.end(1) <= reserved.data() + eager_bytes && later.end(1) <= base);
   return true;
 }
 
-bool Growth::grow() {
-  const auto [first, count] = map_step(1, 0, 1);
-  if (count != 0) zone.space.add(first * kSlabsPerSuperSlab, count * kSlabsPerSuperSlab);
-  return count != 0;
-}
-
-void* Growth::grow_for_large(size_t slabs, size_t spare, size_t alignment) {
-  const auto [first, count] = map_step(slabs, spare, alignment);
-  if (count == 0) return nullptr;
-  spare = std::min(spare, count * kSlabsPerSuperSlab - slabs);
-  zone.space.add(first * kSlabsPerSuperSlab, count * kSlabsPerSuperSlab, slabs + spare);
-  return zone.make_large(first * kSlabsPerSuperSlab, slabs, spare);
-}
-
-Growth::SuperSlabs Growth::map_step(size_t slabs, size_t spare, size_t alignment) {
-  if (slabs > zone.slab_count()) return {};
+Growth::SuperSlabs Growth::map(Space::End end, size_t tiles, size_t alignment) {
+  if (tiles > zone.tile_count()) return {};
+  const size_t count = ceil_div(tiles, kTilesPerSuperSlab);
   const Alignment aligned = {ceil_div(alignment, kHugePage),
-                             reinterpret_cast<uintptr_t>(zone.address_of(0)) / kHugePage};
-  const size_t needed = ceil_div(slabs, kSlabsPerSuperSlab);
-  const size_t step = growth_step(bytes_) / kHugePage;
-
-  for (size_t count = std::max(ceil_div(slabs + spare, kSlabsPerSuperSlab), step);;
-       count = needed) {
-    if (const size_t first = claim_vacant(count, aligned); first != kNone) {
-      if (map(first, count)) {
-        bytes_.add(count * kHugePage);
-        // Not raise(), which may lose: what lies beyond the extent would never go back.
-        for (size_t seen = extent_;
-             !extent_.replace(seen, std::max(seen, (first + count) * kHugePage));)
-          seen = extent_;
-        slack_.note_grown(count * kHugePage, os::now_ns());
-        return {first, count};
-      }
-      unmap(first, count);
-    }
-    if (count == needed) return {};
-  }
-}
-
-// SuperSlabs with another mapping among them stay out of use.
-size_t Growth::claim_vacant(size_t count, Alignment alignment) {
+                             reinterpret_cast<uintptr_t>(zone.start_of(0)) / kHugePage};
   while (true) {
-    const size_t first = vacant_.claim_lowest(count, alignment);
-    if (first == kNone) return kNone;
-    if (gap_.take(zone.address_of(first * kSlabsPerSuperSlab), count * kHugePage)) return first;
-    if (errno == EEXIST) continue;
-    vacant_.release(first, count);
-    return kNone;
+    const size_t first =
+        end == Space::End::kTop ? vacant_.find_highest(count) : vacant_.find_lowest(count, aligned);
+    if (first == kNone) return {};
+    if (!vacant_.claim(first, count)) continue;
+    if (map_claimed({first, count}, end)) return {first, count};
+    if (errno != EEXIST) return {};
   }
 }
 
-bool Growth::map(size_t first, size_t count) {
-  char* const start = zone.address_of(first * kSlabsPerSuperSlab);
-  const size_t bytes = count * kHugePage;
+// SuperSlabs with another mapping among them stay out of use: EEXIST.
+bool Growth::map_claimed(SuperSlabs claimed, Space::End end) {
+  char* const start = zone.start_of(tile_of(claimed.first));
+  const size_t bytes = claimed.count * kHugePage;
+  if (!gap_.take(start, bytes)) {
+    if (errno != EEXIST) vacant_.release(claimed.first, claimed.count);
+    return false;
+  }
   // Before the commit, which takes the pages at once in a process that has locked its memory.
-  if (policy_.bind_to >= 0) os::prefer_node(start, bytes, policy_.bind_to);
-  if (policy_.huge_at_once || bytes_ != 0) os::prefer_huge_pages(start, bytes);
-  if (!os::commit(start, bytes)) return false;
-  const size_t slabs = (first + count) * kSlabsPerSuperSlab;
-  if ((first + count) * kHugePage > extent_) {
-    if (!os::commit(zone.tags(), slabs * kTilesPerSlab)) return false;
-    for (const auto array : zone.lazy_metadata(slabs)) {
-      if (!gap_.take_shared(array.data(), array.size())) return false;
-      if (!os::commit(array.data(), array.size())) return false;
-    }
+  os::use_huge_pages(start, bytes, end == Space::End::kTop && (!lazy_ || bytes_ >= kLazyBytes));
+  if (!os::commit(start, bytes) || !map_metadata(claimed)) {
+    if (gap_.give_back(start, bytes)) vacant_.release(claimed.first, claimed.count);
+    errno = ENOMEM;
+    return false;
+  }
+  std::fill_n(mapped_ + claimed.first, claimed.count, true);
+  peak_bytes_.raise(bytes_.add(bytes));
+  if (end == Space::End::kTop) {
+    raise_surely(top_count_, zone.tile_count() / kTilesPerSuperSlab - claimed.first);
+  } else {
+    raise_surely(bottom_end_, claimed.first + claimed.count);
+    raise_surely(zone.space.divide, tile_of(bottom_end_));
   }
   return true;
 }
 
-// Pages that the kernel won't take back stay out of use: vacant ones must read as zero.
-void Growth::unmap(size_t first, size_t count) {
-  if (gap_.give_back(zone.address_of(first * kSlabsPerSuperSlab), count * kHugePage)) {
-    vacant_.release(first, count);
+// Several threads may map the same piece. It stays for good, since a thread may look at the record
+// of a run that has retired.
+bool Growth::map_metadata(SuperSlabs claimed) {
+  constexpr size_t kTiles = tile_of(kSuperSlabsPerHeader);
+  size_t from = claimed.first / kSuperSlabsPerHeader;
+  size_t to = ceil_div(claimed.first + claimed.count, kSuperSlabsPerHeader);
+  while (from < to && has_metadata_[from]) ++from;
+  if (from == to) return true;
+
+  const auto end_of = [&](size_t header) { return std::min(header * kTiles, zone.tile_count()); };
+  const size_t first = from * kTiles;
+  if (!os::commit(zone.tags() + first, (end_of(to) - first) * sizeof(Tag))) return false;
+  for (const auto array : zone.lazy_metadata(first, end_of(to) - first)) {
+    if (!gap_.take_shared(array.data(), array.size()) || !os::commit(array.data(), array.size()))
+      return false;
   }
+  for (; from < to; ++from) {
+    if (!has_metadata_[from].exchange(true))
+      zone.add_lines(from * kTiles, end_of(from + 1) - from * kTiles);
+  }
+  return true;
 }
 
-void Growth::slabs_freed(size_t first, size_t count) {
-  if (!has_surplus()) return;
-  const size_t returned = shrink(first / kSlabsPerSuperSlab,
-                                 ceil_div(first + count, kSlabsPerSuperSlab), slack_.bytes());
-  if (returned != 0) slack_.note_returned(returned, os::now_ns());
+size_t Growth::add_and_keep(SuperSlabs mapped, size_t tiles, bool may_lead) {
+  const size_t first = tile_of(mapped.first);
+  size_t lead = may_lead ? std::min(zone.space.map().free_below(first, tiles), tiles) : 0;
+  if (lead != 0 && !zone.space.claim_at(first - lead, lead, Space::kLarge)) lead = 0;
+  zone.space.add(first, tile_of(mapped.count), tiles - lead);
+  return first - lead;
 }
 
-void Growth::note_demand() {
-  if (slack_.is_learned() && free_bytes() < slack_.bytes() / 2) slack_.note_needed(os::now_ns());
+bool Growth::extend(size_t first, size_t tiles) {
+  if (tiles > zone.tile_count() - first) return false;
+  const size_t vacant = first + zone.space.map().free_from(first, tiles);
+  if (vacant >= first + tiles || vacant % kTilesPerSuperSlab != 0) return false;
+  const SuperSlabs more = {vacant / kTilesPerSuperSlab,
+                           ceil_div(first + tiles - vacant, kTilesPerSuperSlab)};
+  if (!vacant_.claim(more.first, more.count) || !map_claimed(more, Space::End::kBottom))
+    return false;
+  add(more);
+  return true;
 }
 
-void Growth::shrink_if_expired() {
-  if (slack_.expire(os::now_ns())) shrink(slack_.bytes());
+void Growth::unmap(SuperSlabs mapped) {
+  HUGESLAB_ASSERT(mapped_[mapped.first] && bytes_ >= mapped.count * kHugePage);
+  std::fill_n(mapped_ + mapped.first, mapped.count, false);
+  // The kernel refuses if this would pass its limit on mappings.
+  if (!gap_.give_back(zone.start_of(tile_of(mapped.first)), mapped.count * kHugePage)) {
+    std::fill_n(mapped_ + mapped.first, mapped.count, true);
+    os::discard(zone.start_of(tile_of(mapped.first)), mapped.count * kHugePage);
+    return add(mapped);
+  }
+  bytes_.subtract(mapped.count * kHugePage);
+  vacant_.release(mapped.first, mapped.count);
 }
 
-size_t Growth::shrink(size_t kept_bytes) { return shrink(0, extent_ / kHugePage, kept_bytes); }
-
-// A row of free SuperSlabs goes whole, since a part of it would not hold the block that it was.
-size_t Growth::shrink(size_t first, size_t end, size_t kept_bytes) {
-  const int saved_errno = errno;
-  size_t returned = 0;
-  for (size_t from = first; from < end && free_bytes() > kept_bytes;) {
-    size_t to = from;
-    while (to < end && zone.space.withdraw(to * kSlabsPerSuperSlab, kSlabsPerSuperSlab)) ++to;
-    if (to > from) {
-      bytes_.subtract((to - from) * kHugePage);
-      unmap(from, to - from);
+// Withdraws each row of free and `wanted` units, and hands its first tile and its length to `use`.
+template <class Wanted, class Use>
+void Growth::for_each_free_stretch(size_t unit, Wanted wanted, Use use) {
+  const size_t bottom = tile_of(bottom_end_);
+  const size_t top = std::max(tile_of(top_start()), bottom);
+  for (const auto& [start, end] : {std::pair{size_t{0}, bottom}, {top, zone.tile_count()}}) {
+    for (size_t from = start, to = 0; from < end; from = to + unit) {
+      for (to = from; to < end && wanted(to) && zone.space.map().is_free(to, unit);) to += unit;
+      if (to > from && zone.space.withdraw(from, to - from)) use(from, to - from);
     }
-    returned += (to - from) * kHugePage;
-    from = to + 1;
   }
-  errno = saved_errno;
-  return returned;
 }
 
-void Growth::move_out(char* to, char* from, size_t bytes) const {
-  if (bytes <= kMaxGrowthStep) return static_cast<void>(std::memcpy(to, from, bytes));
-  const int saved_errno = errno;
+// Memory goes back at once until as much has gone as the heap has ever had. A heap that comes back
+// for more is in the habit, and from then on the kernel takes the pages only if it needs them.
+void Growth::purge() {
+  if (zone.space.idle_tiles.exchange(0) <= 0) return;  // another thread is at it
+  const os::KeepErrno keep_errno;
+  bool lazily = returned_bytes_ >= peak_bytes_;
+  if (lazily) {
+    for_each_free_stretch(
+        kTilesPerSlab, [&](size_t tile) { return zone.space.is_dirty(tile); },
+        [&](size_t first, size_t count) {
+          // Locked pages can only be unmapped.
+          lazily = lazily && os::abandon(zone.start_of(first), count * kTileSize);
+          zone.space.add(first, count);
+        });
+  }
+  if (!lazily) trim();
+}
+
+void Growth::trim() {
+  const os::KeepErrno keep_errno;
+  zone.space.idle_tiles = 0;
+  for_each_free_stretch(
+      kTilesPerSuperSlab, [](size_t) { return true; },
+      [&](size_t first, size_t count) {
+        for (size_t tile = first; tile < first + count; tile += kTilesPerSlab) {
+          if (zone.space.is_dirty(tile)) returned_bytes_.add(kSlabSize);
+        }
+        unmap({first / kTilesPerSuperSlab, count / kTilesPerSuperSlab});
+      });
+  for_each_free_stretch(
+      kTilesPerSlab, [&](size_t tile) { return zone.space.is_dirty(tile); },
+      [&](size_t first, size_t count) {
+        os::discard(zone.start_of(first), count * kTileSize);
+        returned_bytes_.add(count * kTileSize);
+        zone.space.add(first, count);
+      });
+}
+
+bool Growth::has_thinned_out() {
+  const size_t used = zone.space.used_tiles();
+  const size_t most = most_tiles_;
+  most_tiles_.raise(used);
+  return used + kWorthADrain < most / 4 * 3 && most_tiles_.replace(most, used) &&
+         zone.space.small_tiles() > kWorthADrain;
+}
+
+void Growth::open_all() {
+  zone.space.divide = 0;
+  zone.space.map().advertise_all(0, tile_of(bottom_end_));
+  zone.space.map().advertise_all(tile_of(top_start()), tile_of(top_count_));
+}
+
+void Growth::move_out(char* to, char* from, size_t bytes) {
+  if (bytes <= kMoveWholeBytes) return static_cast<void>(std::memcpy(to, from, bytes));
+  const os::KeepErrno keep_errno;
   for (size_t done = 0; done < bytes;) {
     const size_t to_page_end = kHugePage - reinterpret_cast<uintptr_t>(from + done) % kHugePage;
     const size_t piece = std::min(to_page_end, bytes - done);
@@ -166,11 +229,16 @@ void Growth::move_out(char* to, char* from, size_t bytes) const {
     if (piece == kHugePage) os::discard(from + done, piece);
     done += piece;
   }
-  errno = saved_errno;
 }
 
-void Growth::clear(char* start, size_t bytes) {
-  if (!is_zero(start, bytes)) std::memset(start, 0, bytes);
+void Growth::clear(std::span<char> range) {
+  const os::KeepErrno keep_errno;
+  const size_t head =
+      std::min(-reinterpret_cast<uintptr_t>(range.data()) % os::page_size(), range.size());
+  size_t pages = round_down(range.size() - head, os::page_size());
+  if (!os::discard(range.data() + head, pages)) pages = 0;
+  std::ranges::fill(range.first(head), 0);
+  std::ranges::fill(range.subspan(head + pages), 0);
 }
 
 }  // namespace hugeslab::heap

@@ -1,93 +1,101 @@
 // The zone that a node grows into when its arena is full, and the only part of the heap that maps
-// or unmaps memory. It lies in reserved address space just below the arena:
+// or unmaps memory. It lies in address space that is set aside just below the arena:
 //
-//   | metadata | SuperSlabs, vacant or grown ... | their tags | arena: its tags, metadata, slabs |
+//   | metadata | small pages ... vacant ... huge pages | their tags | arena: its tags, metadata |
 //
-// The two arrays of tags meet, so that `free` needs one base and one bound for both zones.
+// The two arrays of tags meet, so that `free` needs one base and one bound for both zones. A thread
+// claims vacant SuperSlabs as it would tiles, and maps them by itself, so none waits for another.
 // Nothing here touches a page before the program does.
 #pragma once
 
-#include "heap/slack.hpp"
 #include "heap/zone.hpp"
 #include "os/gap.hpp"
 
 namespace hugeslab::heap {
 
-class Growth final : Space::Watcher {
+class Growth {
  public:
-  struct Policy {
-    bool huge_at_once = true;  // or else the first step is on small pages
-    int bind_to = -1;          // a kernel node
+  struct SuperSlabs {
+    size_t first = kNone;
+    size_t count = 0;
   };
 
   // The least address space that is of any use.
   static constexpr size_t kMinReserve = 8 * kHugePage;
 
-  // `reserved` ends where the arena starts. False if the kernel refuses the first metadata.
-  bool lay_out(std::span<char> reserved, Usage& usage, Policy policy);
-
-  // By a step, for runs.
-  bool grow();
-  // By a step or by what the block needs. Other threads never see its slabs free. It is zeroed, and
-  // has its `spare` slabs if they can be had.
-  void* grow_for_large(size_t slabs, size_t spare, size_t alignment);
-
-  // Returns free SuperSlabs to the kernel, until no more than `kept_bytes` are free.
-  // Returns their bytes.
-  size_t shrink(size_t kept_bytes);
-
-  bool has_surplus() const { return bytes_ != 0 && free_bytes() > slack_.bytes(); }
-
-  // True once each time that half of the growth has come to be free without going back. Blocks that
-  // other cores have cached may be all that holds it.
-  bool has_become_sparse() {
-    const size_t surplus = less(free_bytes(), slack_.bytes());
-    if (surplus == 0 && is_sparse_) is_sparse_ = false;
-    return surplus > bytes_ / 2 && !is_sparse_ && !is_sparse_.exchange(true);
+  // Huge pages, at the top, are for blocks so small that using any part of each touches most pages.
+  static Space::End end_for(unsigned tag) {
+    return is_small(tag) && kClasses[tag].size <= kTileSize ? Space::End::kTop
+                                                            : Space::End::kBottom;
   }
 
-  // Slow paths call these: after taking from the zone, and now and then.
-  void note_demand();
-  void expire_slack() {
-    if (slack_.is_learned()) [[unlikely]]
-      shrink_if_expired();
+  // `reserved` ends where the arena starts. If `lazy`, the first growth is all on small pages.
+  // False if the kernel refuses the first metadata.
+  bool lay_out(std::span<char> reserved, Usage& usage, bool lazy);
+
+  // They are the caller's, to add or to unmap. None if the kernel refuses.
+  SuperSlabs map(Space::End end, size_t tiles, size_t alignment = 1);
+  void add(SuperSlabs mapped) { zone.space.add(tile_of(mapped.first), tile_of(mapped.count)); }
+  // The same, but `tiles` stay the caller's: with free ones from just below, if `may_lead`. Returns
+  // the first.
+  size_t add_and_keep(SuperSlabs mapped, size_t tiles, bool may_lead);
+  void unmap(SuperSlabs mapped);
+  // Adds what is vacant among these tiles, for a block that grows where it is.
+  bool extend(size_t first, size_t tiles);
+
+  // Whether more is free than a heap of this size needs at hand.
+  bool has_surplus() const { return less(bytes_, used_bytes()) > allowance(); }
+  // Gives idle memory to the kernel, if there is more than that.
+  void purge_if_idle() {
+    if (zone.space.idle_tiles > static_cast<ptrdiff_t>(allowance() / kTileSize)) purge();
   }
+  // Gives back all that is free.
+  void trim();
+  // True once each time that a quarter has been freed and runs are left, which cached blocks may
+  // hold.
+  bool has_thinned_out();
+  // For a request that would fail: lets it use either end, and whatever a stopped thread has
+  // hidden.
+  void open_all();
 
-  // Like memcpy, for a grown block that is about to be freed. What is beyond the slack would go
-  // back to the kernel then, so it goes now, piece by piece, and the two never both take memory.
-  void move_out(char* to, char* from, size_t bytes) const;
-  // Like memset, but what reads as zero is not written.
-  static void clear(char* start, size_t bytes);
+  // Like memcpy, for a grown block that is about to be freed. A very large one goes back to the
+  // kernel piece by piece, so that the two never both take memory.
+  static void move_out(char* to, char* from, size_t bytes);
+  // Like memset, but whole pages go back to the kernel instead.
+  static void clear(std::span<char> range);
 
-  const Relaxed<size_t>& bytes() const { return bytes_; }
-  // How far into the zone it has ever grown: what a fixed arena would have needed for it.
-  const Relaxed<size_t>& extent() const { return extent_; }
-  size_t reserved_bytes() const { return zone.slab_count() * kSlabSize; }
-  const FreeMap& vacant() const { return vacant_; }
+  bool is_mapped(size_t tile) const { return mapped_[tile / kTilesPerSuperSlab]; }
+  const Relaxed<bool>* mapped() const { return mapped_; }  // by SuperSlab
+  size_t bytes() const { return bytes_; }
+  size_t peak_bytes() const { return peak_bytes_; }
+  // No SuperSlab between these two has ever been mapped.
+  size_t bottom_end() const { return bottom_end_; }
+  size_t top_start() const { return zone.tile_count() / kTilesPerSuperSlab - top_count_; }
 
   Zone zone;
 
  private:
-  void slabs_freed(size_t first, size_t count) override;
-  size_t free_bytes() const { return less(bytes_, zone.space.used_slabs() * kSlabSize); }
-  void shrink_if_expired();
-  size_t shrink(size_t first, size_t end, size_t kept_bytes);
-  struct SuperSlabs {
-    size_t first = kNone;
-    size_t count = 0;
-  };
-  SuperSlabs map_step(size_t slabs, size_t spare, size_t alignment);
-  size_t claim_vacant(size_t count, Alignment alignment);
-  bool map(size_t first, size_t count);
-  void unmap(size_t first, size_t count);
+  static constexpr size_t tile_of(size_t super_slab) { return super_slab * kTilesPerSuperSlab; }
+  size_t used_bytes() const { return zone.space.used_tiles() * kTileSize; }
+  size_t allowance() const { return 24 * MiB + used_bytes() / 8; }
 
-  FreeMap vacant_;  // in SuperSlabs
+  bool map_claimed(SuperSlabs claimed, Space::End end);
+  bool map_metadata(SuperSlabs claimed);
+  void purge();
+  template <class Wanted, class Use>
+  void for_each_free_stretch(size_t unit, Wanted wanted, Use use);
+
   Relaxed<size_t> bytes_;
-  Relaxed<size_t> extent_;
-  Slack slack_;
-  Relaxed<bool> is_sparse_;
-  Policy policy_;
-  os::Gap gap_;  // the lazy metadata and the SuperSlabs
+  Relaxed<size_t> peak_bytes_;
+  Relaxed<size_t> returned_bytes_;  // at once, not lazily
+  Relaxed<size_t> most_tiles_;      // since it last thinned out
+  Relaxed<size_t> bottom_end_;
+  Relaxed<size_t> top_count_;
+  bool lazy_ = false;
+  FreeMap vacant_;  // in SuperSlabs
+  Relaxed<bool>* mapped_ = nullptr;
+  std::atomic<bool>* has_metadata_ = nullptr;  // for each eight SuperSlabs
+  os::Gap gap_;                                // the lazy metadata and the SuperSlabs
 };
 
 }  // namespace hugeslab::heap

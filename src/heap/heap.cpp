@@ -5,105 +5,120 @@
 #include "heap/heap.hpp"
 
 #include <cstring>
-#include <vector>
 
-#include "heap/front_policy.hpp"
 #include "os/error.hpp"
 
 namespace hugeslab::heap {
 namespace {
 
-// A sweep looks at a few classes, and returns a few blocks of one. Scattered ones leave two at a
-// time, since each may cost cache misses.
-constexpr unsigned kSweptClasses = 2;
-constexpr size_t kSweptBlocks = 16;
-constexpr size_t kSweepEffort = 2;
+constexpr size_t kMaxRefill = full_depth(1) / 2;
+// Few, since each may make a run collect or retire.
+constexpr size_t kSweptBlocks = 4;
+constexpr unsigned kVisitsPerShare = 16;
 
-FrontPolicy policy_of(Front& front, unsigned tag) {
-  return {front, tag, front.node->pools[tag].batch(), front.budget};
+// A stack that misses gains a step of bytes, and the sweep takes a part of each while the front is
+// over its share. So classes that miss often get deep stacks, and large blocks shallow ones.
+void deepen(Front& front, unsigned tag) {
+  const size_t room = front.room(tag);
+  const ptrdiff_t share = front.share;
+  if (room == front.depth(tag) || front.granted > share || kClasses[tag].size > share) return;
+  const size_t step = std::clamp<size_t>(share / 32 * kClasses[tag].reciprocal >> 32, 1, room + 2);
+  front.node->seats.set_room(front, tag, std::min(room + step, front.depth(tag)));
 }
-
-// With fewer SuperSlabs than this for each core, homes would leave none whole for large blocks.
-constexpr size_t kSuperSlabsForAHome = 4;
 
 }  // namespace
 
 void Heap::build(const Shape& shape) {
   if (shape.nodes.size() > kMaxNodes) throw Error("an arena can span at most 64 nodes");
-  std::vector<Node*> nodes;
-  std::vector<Front*> front_of_cpu(shape.cpus.size());
-  for (const NodeMemory& memory : shape.nodes) {
-    std::vector<Front*> fronts(std::ranges::count(shape.cpus, nodes.size(), &Shape::Cpu::node));
-    const Growth::Policy growth = {!shape.lazy, shape.bind ? static_cast<int>(memory.id) : -1};
-    Node* const node = Node::create(memory, fronts, {shape.boundary_bytes, growth});
-    const bool homes = memory.arena.size() >= fronts.size() * kSuperSlabsForAHome * kHugePage;
-    for (unsigned cpu = 0, next = 0; cpu < shape.cpus.size(); ++cpu) {
-      if (shape.cpus[cpu].node != nodes.size()) continue;
-      Front* const front = front_of_cpu[cpu] = fronts[next++];
-      front->cpu = cpu;
-      front->away = shape.cpus[cpu].away;
-      for (Cursors& cursors : front->cursors) {
-        cursors.cpu = cpu;
-        cursors.has_own = homes;
-      }
-    }
-    nodes.push_back(node);
+  for (size_t index = 0; index < shape.nodes.size(); ++index) {
+    HUGESLAB_ASSERT(!shape.shared || shape.nodes[index].reserve_bytes == 0);
+    Node::create(
+        shape.nodes[index],
+        {.cpus = static_cast<size_t>(std::ranges::count(shape.cpus, index, &Shape::Cpu::node)),
+         .boundary_bytes = shape.boundary_bytes,
+         .first_block_alignment = shape.first_block_alignment,
+         .shared = shape.shared,
+         .lazy = shape.lazy});
   }
-  node_count_ = std::ranges::copy(nodes, nodes_).out - nodes_;
-  std::ranges::copy(front_of_cpu, front_of_cpu_);
-  fronts_.adopt({front_of_cpu_, front_of_cpu.size()}, shape.rseq);
+  join(shape);
 }
 
-void Heap::abandon() {
-  fronts_.adopt({}, false);
-  node_count_ = 0;
-  turn_.reset();
+void Heap::join(const Shape& shape) {
+  HUGESLAB_ASSERT(shape.member <= kNoMember && shape.nodes.size() <= kMaxNodes);
+  node_count_ = std::ranges::transform(shape.nodes, nodes_, Node::at).out - nodes_;
+  std::ranges::copy(shape.cpus, cpus_);
+  member_ = shape.member;
+  fronts_.reset(shape.cpus.size(), shape.rseq);
+  if (shape.shared) bury(member_);
 }
 
-void Heap::recover_after_fork() {
-  turn_.reset();
-  for (Front* front : fronts_.all()) {
-    // This thread's own claims stand: it forked in a signal handler, and will go on with them.
-    void* const claimant = front->claimant.load(std::memory_order_relaxed);
-    if (claimant != nullptr && claimant != __builtin_thread_pointer()) fronts_.restart(*front);
-  }
+// Null if the CPU has none, and can't get one now.
+Front* Heap::front_here() {
+  const unsigned cpu = fronts_.cpu();
+  if (Front* const front = fronts_.of(cpu)) [[likely]]
+    return front;
+  Node& node = *nodes_[cpus_[cpu].node];
+  Front* const front = member_ != kNoMember ? node.seats.take(node, member_, cpu) : nullptr;
+  if (front != nullptr && !fronts_.install(*front)) node.seats.vacate(*front);
+  return fronts_.of(cpu);
+}
+
+// Blocks that have left the node's zones, or have come back.
+void Heap::count(Node& node, unsigned tag, ptrdiff_t blocks) {
+  Front& front = fronts_.open_here();
+  if (front.node != &node || !fronts_.add(front, front.out[tag], blocks))
+    node.usage.classes[tag].blocks.add(blocks);
 }
 
 void* Heap::allocate(const Request& request) {
-  void* block = request.headroom != 0 ? allocate_at_once(request, request.headroom) : nullptr;
-  if (block == nullptr) block = allocate_at_once(request, 0);
-  return block != nullptr ? block : allocate_when_full(request);
+  void* block = allocate_at_once(request);
+  if (block == nullptr && request.headroom != 0) {
+    Request bare = request;
+    bare.headroom = 0;
+    block = allocate_at_once(bare);
+  }
+  if (block == nullptr) block = allocate_when_full(request);
+  if (block != nullptr && request.zeroed) node_of(block)->clear(block, usable_size(block));
+  return block;
 }
 
 void* Heap::allocate_small(unsigned tag) {
-  void* const block = pop_or_refill(fronts_.here(), tag);
-  return block != nullptr ? block : allocate_when_full({.size = kClasses[tag].size});
+  Front* const front = front_here();
+  void* const block = front != nullptr ? pop_or_refill(*front, tag) : nullptr;
+  return block != nullptr ? block : allocate({.size = kClasses[tag].size});
 }
 
-void* Heap::allocate_at_once(const Request& request, size_t headroom) {
-  const unsigned tag = tag_for(request.size + headroom, request.alignment);
-  Front& front = fronts_.here();
-  Node& node = request.node != nullptr ? *request.node : *front.node;
-  if (tag == kLargeTag || &node != front.node) {
-    void* const block = take(node, request, headroom);
-    if (block != nullptr && front.away && request.node == nullptr) node.spills.add(1);
-    return block;
+void* Heap::allocate_at_once(const Request& request) {
+  const unsigned tag = tag_for(request.size + request.headroom, request.alignment);
+  if (Front* const front = tag != kLargeTag ? front_here() : nullptr;
+      front != nullptr && (request.node == nullptr || request.node == front->node)) {
+    return pop_or_refill(*front, tag);
   }
-  void* const block = pop_or_refill(front, tag);
-  return block != nullptr && request.zeroed ? std::memset(block, 0, kClasses[tag].size) : block;
+  if (request.node != nullptr) return take(*request.node, request);
+  const Shape::Cpu cpu = cpus_[fronts_.cpu()];
+  void* const block = take(*nodes_[cpu.node], request);
+  if (block != nullptr && cpu.away) note_spill(*nodes_[cpu.node], 1, request.size);
+  return block;
 }
 
 // One block straight from a node's zones.
-void* Heap::take(Node& node, const Request& request, size_t headroom) {
-  const unsigned tag = tag_for(request.size + headroom, request.alignment);
-  if (tag == kLargeTag) {
-    const size_t slabs = slabs_for(request.size);
-    return node.take_large(slabs, slabs_for(request.size + headroom) - slabs, request.alignment,
-                           request.zeroed);
-  }
+void* Heap::take(Node& node, const Request& request) {
+  const unsigned tag = tag_for(request.size + request.headroom, request.alignment);
   void* block = nullptr;
-  if (node.take_blocks(tag, &block + 1, 1, nullptr) == 0) return nullptr;
-  return request.zeroed ? std::memset(block, 0, kClasses[tag].size) : block;
+  if (tag == kLargeTag) {
+    block = node.take_large(request);
+  } else {
+    node.take_blocks(tag, {&block + 1, 1, fronts_.cpu()});
+  }
+  if (block != nullptr)
+    count(node, tag, tag == kLargeTag ? large_count(LargeRequest(request).coloured) : 1);
+  return block;
+}
+
+void Heap::note_spill(Node& node, size_t blocks, size_t request_bytes) {
+  node.spills.add(blocks);
+  events.spills.note();
+  events.announce(events.spills, request_bytes);
 }
 
 void* Heap::pop_or_refill(Front& front, unsigned tag) {
@@ -112,32 +127,36 @@ void* Heap::pop_or_refill(Front& front, unsigned tag) {
                                                                            : refill(front, tag);
 }
 
-// Returns one block and stacks the rest of a batch.
+// Returns one block and stacks the rest of a batch. That leaves half of the stack for frees.
 void* Heap::refill(Front& front, unsigned tag) {
   Node& node = *front.node;
   Pool& pool = node.pools[tag];
   front.refills.bump();
-  const size_t wanted = policy_of(front, tag).before_refill();
+  front.bounds[tag].swept_top = 0;
   pool.note_demand();
+  deepen(front, tag);
 
   // A stack that is not empty has declined a pop, and would decline the batch as well.
-  size_t count = front.count(tag) == 0 ? wanted : 1;
+  const size_t room = front.count(tag) == 0 ? front.room(tag) : 0;
   void* block = nullptr;
   const auto stack = [&](void** batch, size_t length) {
     block = batch[length - 1];
     return fronts_.push_batch(front, tag, batch, length - 1);
   };
-  if (count >= pool.batch() && pool.get([&](void** batch) { return stack(batch, pool.batch()); })) {
-    count = pool.batch();
-  } else {
-    void* batch[FrontPolicy::kMaxStep];
-    count = node.take_blocks(tag, std::end(batch), count, &front);
-    if (count == 0) return nullptr;
-    if (!stack(std::end(batch) - count, count))
-      node.give_blocks(tag, {std::end(batch) - count, count - 1});
-    if (FrontPolicy::is_sweep_due(front)) sweep(front);
+  size_t got = pool.batch();
+  if (room < got || !pool.get([&](void** batch) { return stack(batch, got); })) {
+    void* batch[kMaxRefill];
+    got =
+        node.take_blocks(tag, {std::end(batch), std::max<size_t>(ceil_div(room, 2), 1), front.cpu});
+    if (got == 0) return nullptr;
+    // Each pop prefetches the fourth block from it.
+    for (void* first : std::span(batch).last(std::min<size_t>(got, 5)))
+      __builtin_prefetch(first, 1);
+    count(node, tag, static_cast<ptrdiff_t>(got));
+    if (!stack(std::end(batch) - got, got)) give(node, tag, {std::end(batch) - got, got - 1});
+    sweep(front);
   }
-  if (front.away) node.spills.add(count);
+  if (cpus_[front.cpu].away) note_spill(node, got, kClasses[tag].size);
   return block;
 }
 
@@ -146,104 +165,113 @@ void Heap::watch(const void* block, bool watched) {
   Node* const node = node_of(block);
   if (node == nullptr) return;
   const Zone& zone = node->zone_with(block);
-  const std::atomic_ref cell(zone.tags()[zone.tile_of(block)]);
   // A large block misses anyway.
-  if (!is_small(zone.tag_of(block)) || (cell.load() >= kWatched) == watched) return;
-  watched ? cell.fetch_or(kWatched) : cell.fetch_and(kWatched - 1);
+  if (!is_small(zone.tag_of(block))) return;
+  Relaxed<uint8_t>& kind = zone.tags()[zone.tile_of(block)].kind;
+  if ((kind >= Tag::kWatched) == watched) return;
+  watched ? kind.set_bits(Tag::kWatched) : kind.clear_bits(Tag::kWatched);
+  std::atomic_thread_fence(
+      std::memory_order_seq_cst);  // for callers that look at their own state next
 }
 
 bool Heap::release(void* block) {
-  Front& front = fronts_.here_or_closed();
-  const unsigned tag = front.tag_of(block);
-  if (!is_small(tag)) [[unlikely]]
-    return release_elsewhere(block);
-  overflow(front, tag, block);
-  return true;
-}
-
-// A large block, or one of another node, never enters a front.
-bool Heap::release_elsewhere(void* block) {
   Node* const node = node_of(block);
   if (node == nullptr) return false;
-  if (Zone& zone = node->zone_with(block); is_small(zone.tag_of(block))) {
-    zone.give_blocks(zone.tag_of(block), {&block, 1});
+  Zone& zone = node->zone_with(block);
+  const unsigned tag = zone.tag_of(block);
+  if (!is_small(tag)) {
+    count(*node, kLargeTag, -large_count(zone.give_large(block)));
+  } else if (Front* const front = front_here(); front != nullptr && front->node == node) {
+    overflow(*front, tag, block);
+    return true;
   } else {
-    zone.give_large(block);
+    give(*node, tag, {&block, 1});  // a front holds only local blocks
   }
+  if (&zone != &node->arena) give_growth_back(*node);
   return true;
 }
 
-// Makes room on the stack, if it has none, and pushes the block.
 void Heap::overflow(Front& front, unsigned tag, void* block) {
+  Zone& zone = front.node->zone_with(block);
   const auto push = [&] {
     return front.count(tag) < front.room(tag) && fronts_.push_batch(front, tag, &block, 1);
   };
   if (push()) return;
   front.flushes.bump();
-  if (policy_of(front, tag).feeds_pool() && pass_to_pool(front, tag) && push()) return;
-  if (FrontPolicy::is_sweep_due(front)) sweep(front);
-  flush_and_push(front, tag, block);
+  // A core that frees what another has taken is a consumer.
+  if (zone.records()[zone.run_of(block)].cpu != front.cpu && pass_to_pool(front, tag) && push())
+    return;
+  count(*front.node, tag, -1);
+  if (!zone.give(block, tag, front.cpu)) return;
+  sweep(front);
+  if (&zone != &front.node->arena) give_growth_back(*front.node);
 }
 
-// True if the stack now has room.
+// True if the stack may now have room.
 bool Heap::pass_to_pool(Front& front, unsigned tag) {
   Pool& pool = front.node->pools[tag];
   if (pool.is_idle()) return false;
-  policy_of(front, tag).before_feeding_pool();
-  return front.count(tag) < front.room(tag) ||
-         pool.put([&](void** batch) { return fronts_.pop_batch(front, tag, batch, pool.batch()); });
+  if (front.count(tag) < pool.batch()) return deepen(front, tag), true;
+  return pool.put([&](void** batch) { return fronts_.pop_batch(front, tag, batch, pool.batch()); });
 }
 
-void Heap::flush_and_push(Front& front, unsigned tag, void* block) {
-  Node& node = *front.node;
-  FrontPolicy policy = policy_of(front, tag);
-  void* popped[FrontPolicy::kMaxStep];
-  size_t count = std::min(front.count(tag), policy.flush_window() - 1);
-  if (!fronts_.pop_batch(front, tag, popped, count)) count = 0;
-  popped[count++] = block;
-  policy.after_flush(give_or_push(front, tag, {popped, count}, Zone::kEffort),
-                     node.growth.has_surplus());
-  if (!node.arena.contains(popped[0]) && node.growth.has_become_sparse()) {
-    for (unsigned each = 1; each <= kLastClass; ++each) policy_of(front, each).keep_none();
-    empty_caches();
+// What try_mark() leaves: misuse, packed marks, another core's run, or a thread that has moved.
+void Heap::mark(void* block, Front& front) noexcept {
+  Zone& zone = front.node->zone_with(block);
+  const unsigned tag = zone.tag_of(block);
+  if (const unsigned cpu = zone.records()[zone.run_of(block)].cpu;
+      cpu != front.cpu && cpu != Record::kSeveralCpus) {
+    return overflow(front, tag, block);
   }
+  if (!fronts_.add(front, front.marked[tag], 1)) count(*front.node, tag, -1);
+  if (Record& run = zone.set_mark(block, tag); run.count_down(front.cpu))
+    after_last_mark(block, front, tag, run);
 }
 
-// Gives back the leading blocks as far as the effort goes, and stacks the rest. Those are the next
-// to go, so their runs are prefetched: last of all, since an atomic would wait for that.
-Zone::Given Heap::give_or_push(Front& front, unsigned tag, std::span<void* const> blocks,
-                               size_t effort) {
-  Zone& zone = front.node->zone_with(blocks[0]);
-  const Zone::Given given = zone.give_blocks(tag, blocks, effort);
-  const auto rest = blocks.subspan(given.blocks);
-  const auto next = rest.first(std::min(rest.size(), effort));
-  zone.prefetch_runs(tag, next);
-  if (given.settled) zone.prefetch_hints(tag, next);
-  if (!fronts_.push_batch(front, tag, rest.data(), rest.size())) front.node->give_blocks(tag, rest);
-  return given;
+void Heap::after_last_mark(void* block, Front& front, size_t tag, Record& run) noexcept {
+  Zone& zone = front.node->zone_with(block);
+  zone.recount(&run - zone.records(), tag);
+  sweep(front);
+  if (&zone != &front.node->arena) give_growth_back(*front.node);
 }
 
-// Whatever uses the runs pays for returning a few blocks that the caches hold for nothing.
+void Heap::give(Node& node, unsigned tag, std::span<void* const> blocks) {
+  count(node, tag, -std::ssize(blocks));
+  const unsigned cpu = fronts_.cpu();
+  for (void* block : blocks) node.zone_with(block).give(block, tag, cpu);
+}
+
+// Each visit to the runs pays for a look at one class, so this needs no thread and no clock.
 void Heap::sweep(Front& front) {
-  front.budget = front.node->front_budget();
-  for (unsigned step = 0; step < kSweptClasses; ++step) {
-    const unsigned tag = FrontPolicy::next_to_sweep(front);
-    FrontPolicy policy = policy_of(front, tag);
-    Pool& pool = front.node->pools[tag];
-    pool.note_sweep();
-    if (pool.is_idle() && front.count(tag) <= front.room(tag)) {  // its blocks leave by the stack
-      pool.get([&](void** batch) { return fronts_.push_batch(front, tag, batch, pool.batch()); });
-    }
-    if (!policy.is_idle()) continue;
-    void* popped[kSweptBlocks];
-    const size_t count = std::min(front.count(tag), kSweptBlocks);
-    if (count != 0 && fronts_.pop_batch(front, tag, popped, count)) {
-      give_or_push(front, tag, {popped, count}, kSweepEffort);
-    } else if (front.room(tag) == 0) {
-      continue;
-    }
-    return policy.after_sweep();
+  Node& node = *front.node;
+  if (front.visits.bump() % kVisitsPerShare == 0) front.share = node.share_of(front);
+  const unsigned tag = 1 + front.hand % kLastClass;
+
+  Pool& pool = node.pools[tag];
+  if (pool.is_idle() && front.count(tag) == 0) {  // its blocks leave by the stack
+    pool.get([&](void** batch) { return fronts_.push_batch(front, tag, batch, pool.batch()); });
   }
+  // A limit falls no faster than its blocks leave, so that the limits bound what is cached.
+  const bool idle = front.bounds[tag].swept_top == front.stacks[tag].top;
+  if (const size_t room = front.room(tag); room != 0 && (idle || front.granted > front.share)) {
+    const size_t least = std::min(less(front.count(tag), kSweptBlocks), room);
+    node.seats.set_room(front, tag, std::max(room - ceil_div(room, 4), least));
+  }
+  void* blocks[kSweptBlocks];
+  const size_t excess = std::min(less(front.count(tag), front.room(tag)), kSweptBlocks);
+  if (excess != 0 && fronts_.pop_batch(front, tag, blocks, excess)) {
+    give(node, tag, {blocks, excess});
+  } else {
+    pool.note_sweep();
+    front.hand = tag;
+  }
+  front.bounds[tag].swept_top = front.stacks[tag].top;
+}
+
+bool Heap::owns(const void* address) const {
+  const Node* const node = node_of(address);
+  return node != nullptr && (node->arena.contains(address) ||
+                             node->growth.is_mapped(node->growth.zone.tile_of(address)));
 }
 
 size_t Heap::usable_size(const void* block) const {
@@ -252,26 +280,32 @@ size_t Heap::usable_size(const void* block) const {
 }
 
 bool Heap::resize(void* block, size_t size) {
-  Zone& zone = node_of(block)->zone_with(block);
-  return zone.tag_of(block) == kLargeTag ? zone.resize_large(block, slabs_for(size))
-                                         : suits_small(zone.usable_size(block), size);
+  Node& node = *node_of(block);
+  Zone& zone = node.zone_with(block);
+  if (zone.tag_of(block) != kLargeTag) return suits_small(zone.usable_size(block), size);
+  if (&zone == &node.arena) return zone.resize_large(block, size);
+
+  const os::KeepErrno keep_errno;
+  if (zone.resize_large(block, size)) return give_growth_back(node), true;
+  const Large large = zone.large_at(zone.tile_of(block));
+  const size_t more = less(large_tiles(size, large.coloured), large.tiles);
+  if (!node.growth.extend(zone.tile_of(block) + large.tiles, more)) return false;
+  events.growths.note();
+  return zone.resize_large(block, size);
 }
 
 void Heap::move_out(void* to, void* block, size_t bytes) {
-  if (const Growth& growth = node_of(block)->growth; growth.zone.contains(block)) {
-    growth.move_out(static_cast<char*>(to), static_cast<char*>(block), bytes);
-  } else {
-    std::memcpy(to, block, bytes);
-  }
+  if (node_of(block)->arena.contains(block))
+    return static_cast<void>(std::memcpy(to, block, bytes));
+  Growth::move_out(static_cast<char*>(to), static_cast<char*>(block), bytes);
 }
 
 size_t Heap::allocate_batch(size_t size, void** out, size_t count) {
   size_t done = 0;
   while (done < count) {
-    if (size <= kMaxSmall) {
-      Front& front = fronts_.here();
-      const size_t ready = std::min(front.count(class_of(size)), count - done);
-      if (fronts_.pop_batch(front, class_of(size), out + done, ready)) done += ready;
+    if (Front* const front = size <= kMaxSmall ? front_here() : nullptr) {
+      const size_t ready = std::min(front->count(class_of(size)), count - done);
+      if (fronts_.pop_batch(*front, class_of(size), out + done, ready)) done += ready;
       if (done == count) break;
     }
     out[done] = allocate({.size = size});
@@ -284,18 +318,18 @@ size_t Heap::allocate_batch(size_t size, void** out, size_t count) {
 size_t Heap::release_batch(void* const* blocks, size_t count) {
   size_t done = 0;
   while (done < count) {
-    Front& front = fronts_.here();
-    const unsigned tag = front.tag_of(blocks[done]);
-    const size_t room = front.room(tag);
-    // A batch at a time, since a front that declines it wastes the look at its tags.
-    const size_t fit = std::min<size_t>(room - std::min(room, front.count(tag)), Pool::kMaxBatch);
-    const size_t end = std::min(count, done + fit);
-    const auto differs = [&](void* block) { return front.tag_of(block) != tag; };
-    const size_t alike = std::find_if(blocks + done, blocks + end, differs) - blocks;
-
-    if (alike > done && fronts_.push_batch(front, tag, blocks + done, alike - done)) {
-      done = alike;
-    } else if (release(blocks[done])) {
+    size_t alike = 0;
+    Front* const front = front_here();
+    const unsigned tag = front != nullptr ? front->tag_of(blocks[done]) : kNoTag;
+    if (is_small(tag)) {
+      // A batch at a time, since a front that declines it wastes the look at its tags.
+      const size_t fit = std::min(
+          {less(front->room(tag), front->count(tag)), count - done, size_t{Pool::kMaxBatch}});
+      while (alike < fit && front->tag_of(blocks[done + alike]) == tag) ++alike;
+    }
+    if (alike != 0 && fronts_.push_batch(*front, tag, blocks + done, alike)) {
+      done += alike;
+    } else if (try_release(blocks[done]) || release(blocks[done])) {
       ++done;
     } else {
       break;

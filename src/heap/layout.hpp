@@ -19,6 +19,9 @@ namespace hugeslab::heap {
 
 inline constexpr size_t kNone = SIZE_MAX;
 
+// Of all that a heap keeps in its arena. Processes that share one must agree on it.
+inline constexpr unsigned kLayoutVersion = 1;
+
 // Hands out consecutive arrays from zeroed memory. Zero is a valid state of all metadata, so
 // nothing is written and no page is touched.
 class Layout {
@@ -48,15 +51,14 @@ class Relaxed {
     return *this;
   }
 
-  // For a look that must come after an atomic on another word.
-  T ordered() const { return value_.load(); }
-
   T exchange(T value) { return value_.exchange(value, std::memory_order_relaxed); }
   bool replace(T from, T to) {
     return value_.compare_exchange_strong(from, to, std::memory_order_relaxed);
   }
   T add(T amount) { return value_.fetch_add(amount, std::memory_order_relaxed) + amount; }
   void subtract(T amount) { value_.fetch_sub(amount, std::memory_order_relaxed); }
+  void set_bits(T bits) { value_.fetch_or(bits, std::memory_order_relaxed); }
+  void clear_bits(T bits) { value_.fetch_and(~bits, std::memory_order_relaxed); }
 
   // For a high-water mark. Two threads that raise it at once may leave the lower value.
   void raise(T value) {
@@ -64,8 +66,8 @@ class Relaxed {
   }
 
   // No locked instruction: for values of one core, where a rare lost update does no harm.
-  T bump() {
-    const T value = *this + 1;
+  T bump(T amount = 1) {
+    const T value = *this + amount;
     *this = value;
     return value;
   }

@@ -9,181 +9,122 @@
 namespace hugeslab::heap {
 namespace {
 
-constexpr size_t kMaxFrontBudget = 32 * MiB;
+constexpr size_t kRootBytes = 4 * KiB;
+// So many fronts never cut into the blocks' room. A shared arena has these for each CPU.
+constexpr size_t kReservedFronts = 8;
 
-// A front starts one line past a multiple of this. Many blocks start at such a multiple, and would
-// share a cache set with what every call reads.
-constexpr size_t kRoundAddress = KiB;
-static_assert(kCacheLine + offsetof(Front, stacks[kTagCount]) <= kRoundAddress);
-
-// How deep a front's stacks can get. That takes metadata, so it is less where many cores share a
-// small arena.
-class Depths {
- public:
-  explicit Depths(size_t bytes_per_front) {
-    while (shrink_ < 7 && front_bytes() > bytes_per_front / 16) ++shrink_;
-  }
-
-  size_t slots(unsigned tag) const {
-    if (!is_small(tag)) return 0;
-    return std::max<size_t>(std::clamp<size_t>(4 * MiB / kClasses[tag].size, 32, 256) >> shrink_,
-                            2);
-  }
-
-  size_t front_bytes() const {
-    size_t all = 0;
-    for (unsigned tag = 0; tag < kTagCount; ++tag) all += 1 + slots(tag);
-    return round_up(kCacheLine + sizeof(Front) + all * sizeof(void*), kRoundAddress);
-  }
-
- private:
-  unsigned shrink_ = 0;
-};
-
-Front* lay_out_front(Node& node, Layout& layout, const Depths& depths) {
-  auto* const front = new (layout.take<char>(depths.front_bytes()) + kCacheLine) Front();
-  front->node = &node;
-  front->budget = node.front_budget();
-
-  char* const arena = node.arena.address_of(0);
-  char* const lowest = node.growth.reserved_bytes() != 0 ? node.growth.zone.address_of(0) : arena;
-  const size_t tiles_below = (arena - lowest) / kTileSize;
-  front->first_tile = reinterpret_cast<uintptr_t>(lowest) >> kTileShift;
-  front->tile_count = tiles_below + node.arena.slab_count() * kTilesPerSlab;
-  front->tags = node.arena.tags() - tiles_below;
-
-  uint32_t floor = sizeof(Front) / sizeof(void*);
-  for (unsigned tag = 0; tag < kTagCount; ++tag) {
-    front->stacks[tag].top = floor;
-    front->stacks[tag].limit = floor;
-    front->classes[tag].floor = floor;
-    front->classes[tag].ceiling = floor + depths.slots(tag);
-    floor = front->classes[tag].ceiling + 1;
-  }
-  return front;
-}
-
-size_t batch_for(unsigned tag, size_t front_budget, const Depths& depths) {
+void lay_out_pool(Pool& pool, Layout& layout, unsigned tag, size_t bytes) {
   const size_t size = kClasses[tag].size;
-  const size_t bytes = std::min(std::max(kSlabSize, 16 * size), front_budget / 32);
-  return std::clamp<size_t>(bytes / size, 1,
-                            std::min<size_t>(Pool::kMaxBatch, depths.slots(tag) / 2));
+  const size_t batch = std::clamp<size_t>(std::min(std::max(kSlabSize, 16 * size), bytes) / size, 1,
+                                          std::min<size_t>(Pool::kMaxBatch, full_depth(tag) / 2));
+  pool.lay_out(layout, std::min<size_t>(bytes / (batch * size), Pool::kMaxPlaces), batch);
 }
 
 }  // namespace
 
-Node* Node::create(const NodeMemory& memory, std::span<Front*> fronts, const Options& options) {
+Node* Node::at(const NodeMemory& memory) {
+  Layout layout(memory.arena.data());
+  layout.take<Tag>(memory.arena.size() / kTileSize);
+  return layout.take<Node>(1);
+}
+
+Node* Node::create(const NodeMemory& memory, const Options& options) {
   char* const start = memory.arena.data();
   const size_t bytes = memory.arena.size();
-  const size_t slabs = bytes / kSlabSize;
+  const size_t tiles = bytes / kTileSize;
 
-  Layout layout(start);
-  Tag* const tags = layout.take<Tag>(bytes / kTileSize);
-  Node* const node = new (layout.take<Node>(1)) Node();
+  Node* const node = new (at(memory)) Node();
+  Layout layout(node + 1);
   node->id = memory.id;
-  node->front_count = fronts.size();
-  const size_t boundary =
-      options.boundary_bytes != 0 ? options.boundary_bytes / kSlabSize : kNoBoundary;
-  node->arena.lay_out(layout, layout, slabs, boundary, node->usage, Usage::kArena);
-  node->arena.locate(start, tags);
+  const bool fenced = options.boundary_bytes != 0;
+  node->arena.lay_out(layout, layout, tiles,
+                      fenced ? options.boundary_bytes / kTileSize : kNoBoundary, node->usage,
+                      Usage::kArena);
+  node->arena.locate(start, reinterpret_cast<Tag*>(start));
   if (memory.reserve_bytes != 0 &&
-      !node->growth.lay_out({start - memory.reserve_bytes, start}, node->usage, options.growth)) {
+      !node->growth.lay_out({start - memory.reserve_bytes, start}, node->usage, options.lazy)) {
     throw_errno("can't map the metadata for growth");
   }
+  for (unsigned tag = 1; tag <= kLastClass; ++tag)
+    lay_out_pool(node->pools[tag], layout, tag, bytes / 512);
+  if (options.shared) node->root = layout.take<char>(kRootBytes, kRootBytes);
+  // A device may be given all of a fenced arena's blocks, so no front may lie among them.
+  const size_t seats = options.cpus * (options.shared ? kReservedFronts : 1);
+  const bool may_cut = !fenced && !options.shared;
+  node->seats.lay_out(layout, bytes, seats, may_cut ? kReservedFronts : seats, may_cut);
 
-  const Depths depths(bytes / std::max<size_t>(fronts.size(), 1));
-  for (unsigned tag = 1; tag <= kLastClass; ++tag) {
-    const size_t batch = batch_for(tag, node->front_budget(), depths);
-    const size_t places =
-        std::min<size_t>(bytes / 512 / (batch * kClasses[tag].size), Pool::kMaxPlaces);
-    node->pools[tag].lay_out(layout, places, batch);
+  char* first = layout.end(kSlabSize);
+  if (first >= start + bytes) {
+    throw Error("the metadata leaves no room on node " + std::to_string(memory.id) +
+                ". Make the arena larger.");
   }
-
-  char* const first_front = layout.end(kRoundAddress);
-  const size_t needed = first_front - start + depths.front_bytes() * fronts.size();
-  node->metadata_slabs = ceil_div(needed, kSlabSize);
-  if (node->metadata_slabs >= slabs) {
-    throw Error("the fronts of " + std::to_string(fronts.size()) + " CPUs leave no room on node " +
-                std::to_string(memory.id) + ". Make the arena larger.");
-  }
-  for (Front*& front : fronts) front = lay_out_front(*node, layout, depths);
-  node->usage.arena_slabs = slabs - node->metadata_slabs;
-  node->arena.space.add(node->metadata_slabs, slabs - node->metadata_slabs);
+  // An arena that this would leave empty does without.
+  char* const aligned = layout.end(std::max(options.first_block_alignment, kSlabSize));
+  if (aligned < start + bytes) first = aligned;
+  node->metadata_slabs = (first - start) / kSlabSize;
+  node->arena.add_lines(0, tiles);
+  node->arena.space.add(node->arena.tile_of(first), tiles - node->arena.tile_of(first));
   return node;
 }
 
 // The growth's metadata is not in the arena, so it is left untouched until there is any growth.
-size_t Node::take_blocks(unsigned tag, void** end, size_t wanted, Front* front) {
-  growth.expire_slack();
-  size_t got =
-      arena.take_blocks(tag, end, wanted, front ? &front->cursors[Usage::kArena] : nullptr);
+size_t Node::take_blocks(unsigned tag, Zone::Row row) {
+  size_t got = arena.take_from_listed_runs(tag, row);
+  if (got == 0) got = arena.take_from_new_runs(tag, row, Space::End::kTop);
   if (got != 0 || growth.bytes() == 0) return got;
-  got =
-      growth.zone.take_blocks(tag, end, wanted, front ? &front->cursors[Usage::kGrowth] : nullptr);
-  growth.note_demand();
-  return got;
+  got = growth.zone.take_from_listed_runs(tag, row);
+  return got != 0 ? got : growth.zone.take_from_new_runs(tag, row, Growth::end_for(tag));
 }
 
-void* Node::take_from_open_run(unsigned tag) {
-  void* block = nullptr;
-  if (arena.take_from_open_runs(tag, &block + 1, 1, nullptr) == 0 && growth.bytes() != 0) {
-    growth.zone.take_from_open_runs(tag, &block + 1, 1, nullptr);
-  }
-  return block;
+void* Node::take_large(const Request& request) {
+  const LargeRequest large(request);
+  const auto take = [&](Zone& zone) -> void* {
+    const size_t tiles = large.tiles + large.spare;
+    if (tiles > zone.tile_count()) return nullptr;
+    const size_t first = zone.space.claim_large(tiles, zone.tiles_aligned_to(request.alignment));
+    return first != kNone ? zone.make_large(first, large.tiles, large.spare, large.coloured)
+                          : nullptr;
+  };
+  void* const block = take(arena);
+  return block != nullptr || growth.bytes() == 0 ? block : take(growth.zone);
 }
 
-void* Node::take_large(size_t slabs, size_t spare, size_t alignment, bool zeroed) {
-  growth.expire_slack();
-  void* block = arena.take_large(slabs, spare, alignment);
-  if (block == nullptr && growth.bytes() != 0) {
-    block = growth.zone.take_large(slabs, spare, alignment);
-    growth.note_demand();
+char* Node::cut(size_t tiles) {
+  for (Zone* zone : {&arena, &growth.zone}) {
+    const size_t first = zone->space.claim_small(Space::End::kTop, tiles, {}).first;
+    if (first != kNone) return zone->start_of(first);
+    if (growth.bytes() == 0) break;
   }
-  if (block == nullptr || !zeroed) return block;
+  return nullptr;
+}
 
+void Node::clear(void* block, size_t bytes) {
   const Zone& zone = zone_with(block);
-  for (size_t slab = zone.slab_of(block); slab < zone.slab_of(block) + slabs + spare; ++slab) {
-    if (!zone.space.is_dirty(slab)) continue;
-    if (&zone == &arena) {
-      std::memset(zone.address_of(slab), 0, kSlabSize);
-    } else {
-      Growth::clear(zone.address_of(slab), kSlabSize);
-    }
+  const std::span own(static_cast<char*>(block), bytes);
+  const bool grown = &zone != &arena;
+  if (zone.tag_of(block) != kLargeTag) {
+    return grown && bytes >= kSlabSize ? Growth::clear(own)
+                                       : static_cast<void>(std::memset(block, 0, bytes));
   }
-  return block;
-}
-
-void Node::give_blocks(unsigned tag, std::span<void* const> blocks) {
-  while (!blocks.empty())
-    blocks = blocks.subspan(zone_with(blocks[0]).give_blocks(tag, blocks).blocks);
-}
-
-void Node::empty_pools() {
-  for (unsigned tag = 1; tag <= kLastClass; ++tag) {
-    Pool& pool = pools[tag];
-    const auto give = [&](void** batch) { return give_blocks(tag, {batch, pool.batch()}), true; };
-    // Bounded, because other cores may be filling it.
-    for (unsigned place = 0; place < Pool::kMaxPlaces && pool.get(give);) ++place;
+  // A large block has its tiles to itself.
+  size_t tile = zone.tile_of(block);
+  const size_t end = zone.tile_of(&own.back()) + 1;
+  if (grown) return Growth::clear({zone.start_of(tile), zone.start_of(end)});
+  for (size_t next = 0; tile < end; tile = next) {
+    next = std::min(round_up(tile + 1, kTilesPerSlab), end);
+    if (zone.space.is_dirty(tile)) std::memset(zone.start_of(tile), 0, (next - tile) * kTileSize);
   }
 }
 
-void Node::share_current_runs(Front& front) {
-  arena.share_current_runs(front.cursors[Usage::kArena]);
-  growth.zone.share_current_runs(front.cursors[Usage::kGrowth]);
-}
-
-void Node::advertise_free_space() {
-  arena.space.advertise_all();
-  if (growth.bytes() != 0) growth.zone.space.advertise_all();
-}
-
-// An eighth of the node for all fronts together. As an arena fills from a half to three quarters
-// that falls to 1/64, since what other cores hold can be had only by a drain.
-size_t Node::front_budget() const {
-  const size_t spare = less(bytes() / 4 * 3, arena.space.used_slabs() * kSlabSize);
-  const size_t all =
-      growth.bytes() != 0 ? bytes() / 8 : std::clamp(spare / 2, bytes() / 64, bytes() / 8);
-  return std::min(all / std::max<size_t>(front_count, 1), kMaxFrontBudget);
+// All fronts together may cache a quarter of the node, and busy ones take half of that. As an arena
+// fills that is at most what is free, less the slack that large blocks need to find room among each
+// other: a drain would free the cached blocks, but not the places that their runs have taken.
+ptrdiff_t Node::share_of(const Front& front) const {
+  const size_t bytes = arena.tile_count() * kTileSize + growth.bytes();
+  const size_t needed = arena.space.used_tiles() + arena.space.large_tiles() / 3;
+  const size_t free = less(bytes, metadata_slabs * kSlabSize + needed * kTileSize + bytes / 16);
+  return seats.share_of(
+      front, growth.bytes() != 0 ? bytes / 4 : std::clamp(2 * free, bytes / 64, bytes / 4));
 }
 
 }  // namespace hugeslab::heap

@@ -1,10 +1,10 @@
-// One NUMA node's share of a heap: its part of the arena, its growth, and its pools.
-// It lives at the start of that part, behind the tags, with its cores' fronts after it.
+// One NUMA node's share of a heap: its part of the arena, its growth, its pools and its fronts.
+// It lives at the start of that part, behind the tags, and holds no address of any one process.
 #pragma once
 
-#include "heap/front.hpp"
 #include "heap/growth.hpp"
 #include "heap/pool.hpp"
+#include "heap/seats.hpp"
 
 namespace hugeslab::heap {
 
@@ -14,51 +14,71 @@ struct NodeMemory {
   size_t reserve_bytes = 0;  // from os::reserve, just below the arena; 0 for no growth
 };
 
+class Node;
+
+struct Request {
+  size_t size = 0;
+  size_t alignment = kMinAlignment;  // a power of two
+  bool zeroed = false;
+  size_t headroom = 0;   // welcome on top of the size, but not worth a drain or a failure
+  Node* node = nullptr;  // this node or nothing; by default the thread's own, or else any
+};
+
+// A request for a large block, in tiles.
+struct LargeRequest {
+  explicit LargeRequest(const Request& request)
+      : coloured(request.alignment <= kCacheLine),
+        tiles(large_tiles(request.size, coloured)),
+        spare(large_tiles(request.size + request.headroom, coloured) - tiles) {}
+
+  bool coloured;
+  size_t tiles;
+  size_t spare;
+};
+
 class Node {
  public:
   struct Options {
-    size_t boundary_bytes = 0;  // if set, no block of the arena crosses a multiple of this
-    Growth::Policy growth;
+    size_t cpus = 0;
+    size_t boundary_bytes = 0;
+    size_t first_block_alignment = 0;
+    bool shared = false;
+    bool lazy = false;
   };
 
-  // Builds the node and a front for each entry of `fronts`. Throws Error if they leave no slab.
-  static Node* create(const NodeMemory& memory, std::span<Front*> fronts, const Options& options);
+  // Throws Error if the metadata leaves no slab.
+  static Node* create(const NodeMemory& memory, const Options& options);
+  // Where create() puts it.
+  static Node* at(const NodeMemory& memory);
 
-  bool contains(const void* block) const { return zone_of(block) != nullptr; }
-  const Zone* zone_of(const void* block) const {
-    return arena.contains(block) ? &arena : growth.zone.contains(block) ? &growth.zone : nullptr;
+  bool contains(const void* block) const {
+    return arena.contains(block) || growth.zone.contains(block);
   }
   // For a block that the node contains.
   Zone& zone_with(const void* block) { return arena.contains(block) ? arena : growth.zone; }
 
-  // As the zones' functions do, from the arena first. `front` may be null.
-  size_t take_blocks(unsigned tag, void** end, size_t wanted, Front* front);
-  void* take_from_open_run(unsigned tag);
-  void* take_large(size_t slabs, size_t spare, size_t alignment, bool zeroed);
+  // As the zones' functions do, from the arena first. None of these counts the blocks as out.
+  size_t take_blocks(unsigned tag, Zone::Row row);
+  void* take_large(const Request& request);
+  // Tiles for a front, which never come back.
+  char* cut(size_t tiles);
 
-  // All of them, to their runs. They are of this node and that class.
-  void give_blocks(unsigned tag, std::span<void* const> blocks);
+  // Of a block that the caller has just taken.
+  void clear(void* block, size_t bytes);
 
-  // Returns the pools' blocks to their runs.
-  void empty_pools();
-  void share_current_runs(Front& front);
-  void advertise_free_space();
+  ptrdiff_t share_of(const Front& front) const;
 
-  size_t bytes() const { return arena.slab_count() * kSlabSize + growth.bytes(); }
+  // Where the arena's blocks start, behind the metadata.
+  char* first_block() const { return arena.start_of(metadata_slabs * kTilesPerSlab); }
 
-  // What one front's limits may add up to, as things stand.
-  size_t front_budget() const;
-
-  // Where the arena's slabs start, behind the metadata.
-  char* first_block() const { return arena.address_of(metadata_slabs); }
-
-  unsigned id = 0;
-  size_t front_count = 0;
-  size_t metadata_slabs = 0;
   Zone arena;
+  unsigned id = 0;
+  size_t metadata_slabs = 0;
+  void* root = nullptr;  // of a shared arena
   Growth growth;
   Pool pools[kLastClass + 1];
   Usage usage;
+  alignas(kCacheLine) Seats seats;
   Relaxed<unsigned> spills_before_reclaim;
   Relaxed<size_t> spills;  // blocks that went to threads of other nodes
 };

@@ -26,9 +26,6 @@ class alignas(kCacheLine) Pool {
 
   unsigned batch() const { return batch_; }
   bool is_empty() const { return state_.load(std::memory_order_relaxed) >> kFull == 0; }
-  // For readers in other processes: the mask of full places, on a little-endian machine.
-  const uint32_t* full_places() const { return reinterpret_cast<const uint32_t*>(&state_) + 1; }
-  const unsigned* batch_size() const { return &batch_; }
   size_t cached_blocks() const {
     return std::popcount(state_.load(std::memory_order_relaxed) >> kFull) * size_t{batch_};
   }

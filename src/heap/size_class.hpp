@@ -1,4 +1,4 @@
-// The heap's geometry: slabs, tiles, size classes, and the tags that name them.
+// The heap's geometry: tiles, slabs and size classes.
 #pragma once
 
 #include <algorithm>
@@ -15,88 +15,85 @@ inline constexpr size_t kTileSize = size_t{1} << kTileShift;
 inline constexpr size_t kTilesPerSlab = 8;
 inline constexpr size_t kSlabSize = kTilesPerSlab * kTileSize;
 inline constexpr size_t kSlabsPerSuperSlab = kHugePage / kSlabSize;
+inline constexpr size_t kTilesPerSuperSlab = kHugePage / kTileSize;
 
 inline constexpr size_t kMinAlignment = 16;
-inline constexpr size_t kMaxSmall = 256 * KiB;  // tiny and mid; anything larger takes whole slabs
+inline constexpr size_t kMaxRunTiles = 128;
 inline constexpr size_t kMaxBlocksPerRun = kTileSize / kMinAlignment;
 
-// Up to here, a size that is a multiple of some alignment has a class that is one too.
-inline constexpr size_t kMaxRoundSize = 2 * KiB;
+// Programs touch the start of a block most, and blocks at round addresses would all start in the
+// same few cache sets. So a run or a large block starts some lines into its first tile: its colour.
+inline constexpr size_t kColours = 64;
+inline constexpr size_t kColourBytes = kColours * kCacheLine;
 
-// One byte per tile. The tag of a tile of small blocks is their size class, 1 to kLastClass.
-using Tag = uint8_t;
-inline constexpr Tag kNoTag = 0;  // free, metadata, or the inside of a large block
-inline constexpr unsigned kLastClass = 84;
-inline constexpr Tag kLargeTag = kLastClass + 1;  // the first tile of a large block
-inline constexpr unsigned kTagCount = kLargeTag + 1;
-// Added to the tag of a tile whose blocks `free` must not take on its fast path: see Heap::watch.
-inline constexpr Tag kWatched = 0x80;
-static_assert(kTagCount <= kWatched);
-
-constexpr bool is_small(unsigned tag) { return tag != kNoTag && tag <= kLastClass; }
-
-// How many tiles a new run takes, by where it goes.
-struct RunLengths {
-  uint8_t in_hole;   // among the free tiles of slabs that are in use; 0 if it never goes there
-  uint8_t in_slabs;  // in free slabs
-
-  bool operator==(const RunLengths&) const = default;
-};
-
-// A class's blocks lie back to back in a run of tiles, so they are as aligned as their size is.
 struct SizeClass {
-  uint32_t size;
-  uint16_t blocks;  // in a run of tiles.in_slabs
-  RunLengths tiles;
-  uint64_t reciprocal;
+  // `round` classes have no colours, and are as aligned as their size, up to a slab.
+  constexpr SizeClass(uint32_t bytes = 0, uint8_t run_tiles = 0, bool round = false)
+      : size(bytes), tiles(run_tiles) {
+    if (size == 0) return;
+    reciprocal = ceil_div(uint64_t{1} << 32, size);
+    blocks = (tiles * kTileSize - (size == 240 ? size : 0)) / size;  // or it would have no colours
+    log_alignment = std::countr_zero(size | (round ? kSlabSize : kCacheLine));
+  }
 
-  // offset / size, which is exact as long as offset * size < 2^40.
-  constexpr size_t index_of(size_t offset) const { return offset * reciprocal >> 40; }
-  // Zero if a block starts at that offset, which is under 2^21.
-  constexpr size_t misfit(size_t offset) const { return offset * reciprocal & 0xffffe00000; }
+  constexpr size_t alignment() const { return size_t{1} << log_alignment; }
+  // How many colours fit into what the blocks leave of a run.
+  constexpr size_t colours(size_t run_tiles, size_t run_blocks) const {
+    const size_t spare = run_tiles * kTileSize - run_blocks * size;
+    return alignment() > kCacheLine ? 1 : std::min(spare / kCacheLine + 1, kColours);
+  }
+
+  uint32_t size;
+  uint8_t log_alignment = 0;
+  uint8_t tiles;  // of a run
+  uint16_t blocks = 0;
+  uint32_t reciprocal = 0;
 };
 
-// The shortest runs that waste little. Zone makes them longer where that does no harm.
-constexpr RunLengths run_lengths_for(size_t size) {
-  const auto wastes_little = [&](size_t tiles) {
-    return tiles * kTileSize % size <= tiles * kTileSize / 32;
-  };
-  size_t tiles = 1;  // a power of two or whole slabs, so that runs of one class leave no gaps
-  while (!wastes_little(tiles)) {
-    tiles += std::min(tiles, kTilesPerSlab);
-  }
-  size_t hole = std::min<size_t>(tiles, kTilesPerSlab / 2);
-  while (hole < kTilesPerSlab && !wastes_little(hole)) ++hole;
-  return {static_cast<uint8_t>(hole % kTilesPerSlab), static_cast<uint8_t>(tiles)};
-}
+// Steps of 16 bytes to 256, then about eight to each doubling, and four from 64 KiB. From 1 KiB a
+// block is an odd number of cache lines. Each run is about the shortest that wastes under 6%, and
+// whose blocks and colours cover the cache's sets evenly. Round classes serve only aligned
+// requests, and the powers of two up to a slab.
+inline constexpr bool kRound = true;
+// clang-format off
+inline constexpr SizeClass kClasses[] = {
+    {},
+    {16, 1}, {32, 1}, {48, 1}, {64, 1}, {80, 1}, {96, 1}, {112, 1}, {128, 1, kRound},
+    {144, 1}, {160, 1}, {176, 1}, {192, 1}, {208, 1}, {224, 1}, {240, 1}, {256, 1, kRound},
+    {288, 1}, {320, 1}, {352, 1}, {384, 2}, {416, 1}, {448, 2}, {496, 1}, {512, 1, kRound},
+    {576, 2}, {640, 2}, {704, 2}, {768, 2, kRound}, {832, 2}, {896, 2}, {1008, 4},
+    {1024, 1, kRound}, {1088, 3}, {1216, 2}, {1344, 5}, {1472, 3}, {1536, 3, kRound}, {1600, 2},
+    {1728, 3}, {1856, 3}, {1984, 4}, {2048, 1, kRound}, {2240, 5}, {2496, 5}, {2624, 2}, {2880, 4},
+    {3072, 3, kRound}, {3136, 5}, {3392, 3}, {3648, 5}, {4032, 16}, {4096, 1, kRound}, {4416, 5},
+    {4800, 3}, {5184, 9}, {5696, 5}, {6144, 3, kRound}, {6336, 7}, {6976, 7}, {7616, 14},
+    {8000, 14}, {8192, 1, kRound}, {8768, 10}, {9920, 5}, {10944, 7}, {11584, 10},
+    {12288, 3, kRound}, {13120, 5}, {14656, 9}, {15936, 14}, {16384, 2, kRound}, {18112, 9},
+    {19392, 12}, {21568, 11}, {24128, 15}, {24576, 3, kRound}, {26816, 10}, {29760, 11},
+    {32768, 4, kRound}, {33216, 17}, {37696, 14}, {43072, 11}, {46144, 17},
+    {49152, 6, kRound}, {52032, 13}, {59072, 15}, {65536, 8, kRound}, {69952, 9}, {86336, 11},
+    {98304, 12, kRound}, {102720, 13}, {119104, 15}, {131072, 16, kRound}, {135488, 17},
+    {168256, 21}, {196608, 24, kRound}, {201024, 25}, {233792, 29}, {262144, 32, kRound},
+    {266560, 33}};
+// clang-format on
 
-// Steps of 16 bytes to 256, then eight to each doubling, and four from 32 KiB.
-//
-// Programs touch the start of a block most, and multiples of a round size would all start in the
-// same few cache sets. So from 2 to 32 KiB every other class is a line longer. The rest stay round,
-// for aligned requests.
-inline constexpr auto kClasses = [] {
-  std::array<SizeClass, kLastClass + 1> classes = {};
-  uint32_t round = 0;
-  for (unsigned tag = 1; tag <= kLastClass; ++tag) {
-    round += round < 256 ? 16 : std::bit_floor(round) / (round < 32 * KiB ? 8 : 4);
-    const bool skewed = round > kMaxRoundSize && round < 32 * KiB && tag % 2 != 0;
-    const uint32_t size = round + (skewed ? kCacheLine : 0);
-    const RunLengths tiles = run_lengths_for(size);
-    classes[tag] = {size, static_cast<uint16_t>(tiles.in_slabs * kTileSize / size), tiles,
-                    ceil_div(uint64_t{1} << 40, size)};
-  }
-  return classes;
-}();
-static_assert(kClasses[kLastClass].size == kMaxSmall);
+// What a tile's tag can say. Between these two are the classes.
+inline constexpr unsigned kNoTag = 0;  // no block starts in this tile
+inline constexpr unsigned kLargeTag = std::size(kClasses);
+inline constexpr unsigned kLastClass = kLargeTag - 1;
+inline constexpr unsigned kTagCount = kLargeTag + 1;
+inline constexpr size_t kMaxSmall = kClasses[kLastClass].size;  // tiny and mid
+
+constexpr bool is_small(unsigned tag) { return tag - 1 < kLastClass; }
 
 // A table for all small sizes: a mix of tiny and mid requests then has no branch to mispredict.
 [[gnu::visibility("hidden")]] inline constexpr auto kClassBySize = [] {
-  std::array<Tag, kMaxSmall / kMinAlignment + 1> table = {};
-  Tag tag = 1;
+  std::array<uint8_t, kMaxSmall / kMinAlignment + 1> table = {};
+  unsigned least = 1;
   for (size_t step = 0; step < table.size(); ++step) {
-    if (step * kMinAlignment > kClasses[tag].size) ++tag;
-    table[step] = tag;
+    const size_t size = step * kMinAlignment;
+    least += kClasses[least].size < size;
+    const bool promised = kClasses[least].alignment() == size;
+    table[step] = least + (kClasses[least].alignment() > 2 * kCacheLine && !promised);
   }
   return table;
 }();
@@ -112,18 +109,53 @@ constexpr bool suits_small(size_t usable, size_t size) {
 
 // The tag of the block that serves a request. `alignment` is a power of two.
 constexpr unsigned tag_for(size_t size, size_t alignment) {
-  if (size > kMaxSmall || alignment > kSlabSize) return kLargeTag;
-  unsigned tag = class_of(size > alignment ? size : alignment);
-  while ((kClasses[tag].size & (alignment - 1)) != 0) ++tag;
+  if (size > kMaxSmall) return kLargeTag;
+  unsigned tag = class_of(size);
+  if (kClasses[tag].alignment() >= alignment) [[likely]]
+    return tag;
+  if (alignment > kSlabSize) return kLargeTag;
+  tag = std::max(class_of(std::max(size, alignment)) - 1, 1U);
+  while (tag != kLargeTag && (kClasses[tag].size < size || kClasses[tag].alignment() < alignment)) {
+    ++tag;
+  }
   return tag;
 }
 
-constexpr size_t slabs_for(size_t size) { return size == 0 ? 1 : (size - 1) / kSlabSize + 1; }
+// The same without a branch, where both the size and the alignment are under this.
+inline constexpr size_t kQuicklyAligned = 4 * KiB;
+[[gnu::visibility("hidden")]] inline constexpr auto kClassByAlignment = [] {
+  std::array<std::array<uint8_t, kQuicklyAligned / kMinAlignment>,
+             std::countr_zero(kQuicklyAligned)>
+      table = {};
+  for (size_t shift = 0; shift < table.size(); ++shift) {
+    for (size_t step = 0; step < table[0].size(); ++step)
+      table[shift][step] = tag_for((step + 1) * kMinAlignment, size_t{1} << shift);
+  }
+  return table;
+}();
 
-// The usable size of that block. `size` is at most PTRDIFF_MAX.
+constexpr unsigned aligned_class_of(size_t size, size_t alignment) {
+  return kClassByAlignment[__builtin_ctzl(alignment)][(size - 1) / kMinAlignment];
+}
+
+// A large block has room for any colour, and an odd number of tiles, which spreads a row of equal
+// ones over the sets of the outer caches. An aligned one has neither. No two start in one slab.
+constexpr size_t large_tiles(size_t size, bool coloured) {
+  const size_t whole = size / kTileSize;
+  const size_t rest = ceil_div(size % kTileSize + (coloured ? kColourBytes : 0), kTileSize);
+  return std::max(whole + rest, kTilesPerSlab) | size_t{coloured};
+}
+constexpr size_t large_size(size_t tiles, bool coloured) {
+  return tiles * kTileSize - (coloured ? kColourBytes : 0);
+}
+// What a large block adds to their count, whose upper half counts those with a colour.
+constexpr ptrdiff_t large_count(bool coloured) { return 1 + (ptrdiff_t{coloured} << 32); }
+
+// The usable size of the block that serves a request. `size` is at most PTRDIFF_MAX.
 constexpr size_t rounded_size(size_t size, size_t alignment = kMinAlignment) {
   const unsigned tag = tag_for(size, alignment);
-  return tag == kLargeTag ? slabs_for(size) * kSlabSize : kClasses[tag].size;
+  const bool coloured = alignment <= kCacheLine;
+  return tag != kLargeTag ? kClasses[tag].size : large_size(large_tiles(size, coloured), coloured);
 }
 
 }  // namespace hugeslab::heap

@@ -1,210 +1,123 @@
 #include "heap/space.hpp"
 
+#include <tuple>
+
 namespace hugeslab::heap {
 namespace {
 
-// The hints know no alignment, so a refill passes over only so many words of holes that lack it.
-// A request that has found no room comes again without cursors, and looks at all.
-constexpr size_t kMaxMisalignedWords = 8;
-
-// The closest of a few fits keeps long spans whole, for a longer search.
+// In a zone that is two thirds full, the closest of so many fits keeps long spans whole.
 constexpr unsigned kCandidatesWhenTight = 4;
 
 }  // namespace
 
-void Space::lay_out(Layout& layout, size_t slabs, size_t boundary, Usage& usage,
+void Space::lay_out(Layout& layout, size_t tiles, size_t boundary, Usage& usage,
                     Usage::ZoneIndex zone) {
-  slabs_.lay_out(layout, slabs, boundary);
-  // Within one word, so that a claim of holes never has a part to hand back. See release_hole().
-  holes_.lay_out(layout, slabs * kTilesPerSlab, 64);
-  dirty_ = layout.take<FreeMap::Word>(ceil_div(slabs, 64));
-  homes_ = layout.take<Relaxed<uint16_t>>(slabs / kSlabsPerSuperSlab);
+  map_.lay_out(layout, tiles, boundary);
+  dirty_ = layout.take<Relaxed<uint64_t>>(ceil_div(tiles / kTilesPerSlab, 64));
   usage_ = &usage;
-  used_slabs_ = &usage.slabs[zone];
+  zone_ = zone;
+}
+
+Space::Claim Space::claim_small(End end, size_t tiles, Alignment alignment, size_t most) {
+  HUGESLAB_ASSERT(most != 0 && (most == 1 || tiles % alignment.units == 0));
+  // A claim fails only when another has succeeded.
+  while (true) {
+    const bool top = end == End::kTop;
+    const size_t found =
+        top ? map_.find_highest(tiles, alignment) : map_.find_lowest(tiles, alignment);
+    if (!is_on_its_side(end, found)) return {};
+    Claim claim = {found, 1};
+    if (most > 1) {
+      const size_t room =
+          top ? map_.free_below(found + tiles, most * tiles) : map_.free_from(found, most * tiles);
+      claim.pieces = std::clamp<size_t>(uint32_t(room) / uint32_t(tiles), 1, most);
+      if (top) claim.first -= (claim.pieces - 1) * tiles;
+    }
+    if (claim_at(claim.first, claim.pieces * tiles, kSmall)) return claim;
+  }
+}
+
+size_t Space::claim_large(size_t tiles, Alignment alignment) {
+  for (size_t first = 0; is_on_its_side(End::kBottom, first = find_lowest(tiles, alignment));) {
+    if (claim_at(first, tiles, kLarge)) return first;
+  }
+  return kNone;
+}
+
+size_t Space::find_lowest(size_t tiles, Alignment alignment) {
+  size_t best = map_.find_lowest(tiles, alignment);
+  if (used_tiles() < map_.words().size() * 64 / 3 * 2) return best;
+  const size_t ample = tiles + 4 * kTilesPerSuperSlab;  // longer spans are all alike
+  size_t best_length = SIZE_MAX;
+  for (size_t at = best, seen = 1; at != kNone; ++seen) {
+    const size_t length = map_.free_from(at, ample);
+    if (length < best_length) std::tie(best, best_length) = std::pair(at, length);
+    if (seen == kCandidatesWhenTight || length == tiles || length >= ample) break;
+    at = map_.find_lowest(tiles, alignment, at + length);
+  }
+  return best;
+}
+
+bool Space::claim_at(size_t first, size_t count, Use use) {
+  const ptrdiff_t idle = is_growth() && is_dirty(first) ? idle_around(first, count) : 0;
+  if (!map_.claim(first, count)) return false;
+  count_claimed(count, use);
+  if (idle != 0) idle_tiles.subtract(std::clamp<ptrdiff_t>(idle_tiles, 0, idle));
+  return true;
+}
+
+// The kernel is given whole slabs, and unmaps whole SuperSlabs. So free tiles count with the
+// largest of those that they complete, or not at all.
+ptrdiff_t Space::idle_around(size_t first, size_t count) const {
+  const auto whole = [&](size_t tile) {
+    const auto is_free = [&](size_t unit) { return map_.is_free(round_down(tile, unit), unit); };
+    return !is_free(kTilesPerSlab)       ? 0
+           : is_free(kTilesPerSuperSlab) ? kTilesPerSuperSlab
+                                         : kTilesPerSlab;
+  };
+  const size_t last = first + count - 1;
+  const size_t low = whole(first);
+  const size_t high = whole(last);
+  const size_t start = low != 0 ? round_down(first, low) : round_up(first, kTilesPerSlab);
+  const size_t end = high != 0 ? round_up(last + 1, high) : round_down(last + 1, kTilesPerSlab);
+  return static_cast<ptrdiff_t>(less(end, start));
+}
+
+void Space::release(size_t first, size_t count, Use use) {
+  HUGESLAB_ASSERT(count != 0 && (use == kLarge ? large_tiles() : used_tiles()) >= count);
+  const size_t slab = first / kTilesPerSlab;
+  for_each_word(slab, ceil_div(first + count, kTilesPerSlab) - slab,
+                [&](size_t word, uint64_t mask) {
+                  if ((dirty_[word] & mask) != mask) dirty_[word].set_bits(mask);
+                });
+  usage_->used[zone_].word.subtract(Usage::Used::of(count, use));
+  map_.release(first, count);
+  if (is_growth()) idle_tiles.add(idle_around(first, count));
 }
 
 void Space::add(size_t first, size_t count, size_t kept) {
-  for_each_word(first, count, [&](size_t word, uint64_t mask) {
-    dirty_[word].fetch_and(~mask, std::memory_order_relaxed);
-    return true;
+  HUGESLAB_ASSERT(first % kTilesPerSlab == 0 && count % kTilesPerSlab == 0 && kept <= count);
+  for_each_word(first / kTilesPerSlab, count / kTilesPerSlab, [&](size_t word, uint64_t mask) {
+    if ((dirty_[word] & mask) != 0) dirty_[word].clear_bits(mask);
   });
-  if (kept != 0) count_claimed(kept);
-  if (kept < count) slabs_.release(first + kept, count - kept);
+  if (kept != 0) count_claimed(kept, kLarge);
+  if (kept < count) map_.release(first + kept, count - kept);
 }
 
-Space::Claim Space::claim_runs(RunLengths lengths, size_t most_tiles, size_t alignment,
-                               Cursors* cursors) {
-  const auto runs_in = [&](size_t room, uint32_t run_tiles) -> size_t {
-    return std::max<uint32_t>(static_cast<uint32_t>(std::min(room, most_tiles)) / run_tiles, 1);
-  };
-  for (Room room; (room = find_room(lengths, most_tiles, alignment, cursors)).exists();) {
-    const auto [hole, slab] = room;
-    // A claim fails only when another has succeeded.
-    if (hole != kNone && (slab == kNone || hole / kTilesPerSlab > slab)) {
-      const size_t runs = runs_in(holes_.free_from(hole, most_tiles), lengths.in_hole);
-      if (claim_hole(hole, runs * lengths.in_hole, cursors)) return {hole, lengths.in_hole, runs};
-    } else {
-      const size_t rest_of_super_slab = kSlabsPerSuperSlab - slab % kSlabsPerSuperSlab;
-      const size_t free = std::min(slabs_.free_from(slab, kSlabsPerSuperSlab), rest_of_super_slab);
-      const size_t runs = runs_in(free * kTilesPerSlab, lengths.in_slabs);
-      if (claim_from_slabs(slab, runs * lengths.in_slabs, cursors))
-        return {slab * kTilesPerSlab, lengths.in_slabs, runs};
-    }
+uint32_t Space::free_slabs(const FreeMap::Word* words, size_t super_slab) {
+  uint32_t slabs = 0;
+  for (size_t word = 0; word < kTilesPerSuperSlab / 64; ++word) {
+    uint64_t free = words[super_slab * (kTilesPerSuperSlab / 64) + word].load();
+    for (const unsigned shift : {4, 2, 1}) free &= free >> shift;
+    // Gathers the lowest bit of each byte.
+    slabs |= ((free & 0x0101010101010101) * 0x0102040810204080 >> 56) << word * 8;
   }
-  return {};
+  return slabs;
 }
 
-Space::Room Space::find_room(RunLengths lengths, size_t most_tiles, size_t alignment,
-                             const Cursors* cursors) {
-  const uint64_t aligned =
-      alignment == 1 ? ~uint64_t{0} : ~uint64_t{0} / ((uint64_t{1} << alignment) - 1);
-  const size_t tries = cursors != nullptr ? kMaxMisalignedWords : SIZE_MAX;
-  const size_t run_slabs = ceil_div(lengths.in_slabs, kTilesPerSlab);
-  // The highest room, but starting up to `lead` slabs earlier in its SuperSlab.
-  const auto search = [&](const Cursors* wary, size_t lead) -> Room {
-    size_t slab = find_slabs(run_slabs, wary);
-    if (slab != kNone && lead != 0)
-      slab -= std::min({slabs_.free_below(slab, lead), slab % kSlabsPerSuperSlab, lead});
-    return {lengths.in_hole != 0 ? find_hole(lengths.in_hole, aligned, tries, wary) : kNone, slab};
-  };
-  // Homes spread runs downwards, where a zone that is getting full needs the room for large blocks.
-  // A home fills upwards, so that a walk over new blocks is one stream to the CPU's prefetcher.
-  if (cursors != nullptr && cursors->has_own && !is_tight()) {
-    if (const Room room = find_at_home(lengths, aligned, *cursors); room.exists()) return room;
-    if (const Room room = search(cursors, kSlabsPerSuperSlab); room.exists()) return room;
-  }
-  return search(nullptr, less(most_tiles / kTilesPerSlab / run_slabs, 1) * run_slabs);
-}
-
-// Nothing, once the SuperSlab above has emptied: a run here would then split the free memory.
-Space::Room Space::find_at_home(RunLengths lengths, uint64_t aligned,
-                                const Cursors& cursors) const {
-  const size_t home = size_t{cursors.home} - 1;
-  const size_t above = (home + 1) * kSlabsPerSuperSlab;
-  if (home == kNone || (above / 64 < slabs_.words().size() && slabs_.is_free(above))) return {};
-
-  const size_t word = size_t{cursors.hole_word} - 1;
-  if (lengths.in_hole != 0 && word / (kHugePage / kTileSize / 64) == home) {
-    const FreeMap::Starts starts = {word, holes_.starts_in(word, lengths.in_hole) & aligned};
-    if (starts.bits != 0) return {.hole = starts.lowest()};
-  }
-  const uint64_t half = uint64_t{UINT32_MAX} << home % 2 * kSlabsPerSuperSlab;
-  const FreeMap::Starts starts = {
-      home / 2, slabs_.starts_in(home / 2, ceil_div(lengths.in_slabs, kTilesPerSlab)) & half};
-  return {.slab = starts.bits != 0 ? starts.lowest() : kNone};
-}
-
-// The lowest of the highest word, so that runs opened in a row ascend through their slab.
-size_t Space::find_hole(size_t count, uint64_t aligned, size_t tries, const Cursors* wary) {
-  for (auto starts = holes_.find_highest(count); starts.bits != 0;
-       starts = holes_.find_highest(count, starts.word)) {
-    if (is_foreign(starts.lowest() / kTilesPerSlab, wary)) continue;
-    if ((starts.bits &= aligned) != 0) return starts.lowest();
-    if (--tries == 0) break;
-  }
-  return kNone;
-}
-
-size_t Space::find_slabs(size_t count, const Cursors* wary) {
-  for (auto starts = slabs_.find_highest(count); starts.bits != 0;
-       starts = slabs_.find_highest(count, starts.word)) {
-    if (!is_foreign(starts.highest(), wary)) return starts.highest();
-    starts.bits &= UINT32_MAX;  // the word's lower SuperSlab
-    if (starts.bits != 0 && !is_foreign(starts.highest(), wary)) return starts.highest();
-  }
-  return kNone;
-}
-
-bool Space::is_foreign(size_t slab, const Cursors* wary) const {
-  const uint16_t home = homes_[slab / kSlabsPerSuperSlab];
-  return wary != nullptr && home >= kLivedIn && home != kLivedIn + wary->cpu + 1;
-}
-
-void Space::move_hole_cursor(size_t word, Cursors* cursors) {
-  if (cursors == nullptr) return holes_.correct_around(word);
-  if (cursors->hole_word == word + 1) return;
-  if (const size_t left = cursors->hole_word.exchange(word + 1); left != 0)
-    holes_.correct_around(left - 1);
-}
-
-bool Space::claim_hole(size_t first, size_t count, Cursors* cursors) {
-  if (!holes_.claim_uncorrected(first, count)) return false;
-  move_hole_cursor(first / 64, cursors);
-  usage_->free_tiles.subtract(count);
-  usage_->note_peak();
-  return true;
-}
-
-bool Space::claim_from_slabs(size_t slab, size_t tiles, Cursors* cursors) {
-  const size_t count = ceil_div(tiles, kTilesPerSlab);
-  if (!slabs_.claim_uncorrected(slab, count)) return false;
-  const size_t home = slab / kSlabsPerSuperSlab;
-  if (cursors == nullptr) {
-    slabs_.correct_around(slab / 64);
-  } else if (cursors->home != home + 1) {
-    const size_t left = cursors->home.exchange(home + 1);
-    if (left != 0) slabs_.correct_around((left - 1) * kSlabsPerSuperSlab / 64);
-    if (cursors->has_own && left != 0) homes_[left - 1] = cursors->cpu + 1;
-    if (cursors->has_own) homes_[home] = kLivedIn + cursors->cpu + 1;
-  }
-  if (const size_t rest = -tiles % kTilesPerSlab; rest != 0) {
-    const size_t hole = slab * kTilesPerSlab + tiles;
-    usage_->free_tiles.add(rest);
-    holes_.release(hole, rest);
-    move_hole_cursor(hole / 64, cursors);
-  }
-  count_claimed(count);
-  return true;
-}
-
-void Space::release_tiles(Tiles tiles) {
-  const size_t head = std::min(tiles.count, -tiles.first % kTilesPerSlab);
-  const size_t slabs = (tiles.count - head) / kTilesPerSlab;
-  const size_t tail = (tiles.count - head) % kTilesPerSlab;
-  if (head != 0) release_hole(tiles.first, head);
-  if (slabs != 0) release_slabs((tiles.first + head) / kTilesPerSlab, slabs);
-  if (tail != 0) release_hole(tiles.first + tiles.count - tail, tail);
-}
-
-// Whoever frees a slab's last tile takes all eight out of the holes, and frees the slab. If that
-// claim fails, another thread has claimed tiles here for good, and will pass this way in turn.
-void Space::release_hole(size_t first, size_t count) {
-  usage_->free_tiles.add(count);
-  holes_.release(first, count);
-  const size_t slab = first / kTilesPerSlab;
-  if (!holes_.claim(slab * kTilesPerSlab, kTilesPerSlab)) return;
-  release_slabs(slab, 1);
-  usage_->free_tiles.subtract(kTilesPerSlab);
-}
-
-size_t Space::claim_lowest_slabs(size_t count, Alignment alignment) {
-  const size_t first = slabs_.claim_lowest(count, alignment, is_tight() ? kCandidatesWhenTight : 1);
-  if (first != kNone) count_claimed(count);
-  return first;
-}
-
-bool Space::claim_slabs(size_t first, size_t count) {
-  if (!slabs_.claim(first, count)) return false;
-  count_claimed(count);
-  return true;
-}
-
-void Space::release_slabs(size_t first, size_t count) {
-  for_each_word(first, count, [&](size_t word, uint64_t mask) {
-    if ((dirty_[word].load(std::memory_order_relaxed) & mask) != mask) {
-      dirty_[word].fetch_or(mask, std::memory_order_relaxed);
-    }
-    return true;
-  });
-  HUGESLAB_ASSERT(*used_slabs_ >= count);
-  used_slabs_->subtract(count);
-  slabs_.release(first, count);
-  if (watcher_ != nullptr) watcher_->slabs_freed(first, count);
-}
-
-void Space::count_claimed(size_t slabs) {
-  used_slabs_->add(slabs);
-  usage_->note_peak();
+void Space::count_claimed(size_t tiles, Use use) {
+  usage_->used[zone_].word.add(Usage::Used::of(tiles, use));
+  usage_->peak_tiles.raise(usage_->tiles());
 }
 
 }  // namespace hugeslab::heap

@@ -1,17 +1,22 @@
-// A zone's layout and its large blocks. Small blocks are in zone_take.cpp and zone_give.cpp.
+// A zone's layout and its large blocks.
 #include "heap/zone.hpp"
 
 namespace hugeslab::heap {
 
-void Zone::lay_out(Layout& eager, Layout& lazy, size_t slabs, size_t boundary, Usage& usage,
+void Zone::lay_out(Layout& eager, Layout& lazy, size_t tiles, size_t boundary, Usage& usage,
                    Usage::ZoneIndex index) {
-  tile_count_ = slabs * kTilesPerSlab;
+  HUGESLAB_ASSERT(tiles % kTilesPerSuperSlab == 0 && tiles <= UINT32_MAX);
+  tile_count_ = tiles;
   usage_ = &usage;
-  space.lay_out(eager, slabs, boundary, usage, index);
-  partial_.lay_out(lazy, eager, tile_count_, kLastClass + 1);
-  offsets_ = lazy.take<uint8_t>(tile_count_);
-  large_ = lazy.take<Large>(slabs);
-  runs_.lay_out(lazy, tile_count_);
+  space.lay_out(eager, tiles, boundary, usage, index);
+  spare_lines_.lay_out(eager, tiles / 2);
+  homes_ = eager.take<Relaxed<uint16_t>>(tiles / kTilesPerSuperSlab);
+  all_set_ = eager.take<ByteLine>(kMaxBlocksPerRun / 64);
+  Marks(all_set_, kMaxBlocksPerRun, false).set_from(0);
+  listed_.lay_out(lazy, eager, tiles, kLastClass + 1);
+  records_ = lazy.take<Record>(tiles);
+  large_ = lazy.take<Large>(tiles / kTilesPerSlab);
+  lines_ = lazy.take<ByteLine>(tiles + tiles / 2);
 }
 
 void Zone::locate(char* base, Tag* tags) {
@@ -19,56 +24,62 @@ void Zone::locate(char* base, Tag* tags) {
   tags_ = tags;
 }
 
-std::array<std::span<std::byte>, 5> Zone::lazy_metadata(size_t slabs) const {
-  const size_t tiles = slabs * kTilesPerSlab;
-  return {std::as_writable_bytes(partial_.leaves(tiles)),
-          std::as_writable_bytes(std::span(offsets_, tiles)),
-          std::as_writable_bytes(std::span(large_, slabs)),
-          std::as_writable_bytes(runs_.records(tiles)),
-          std::as_writable_bytes(runs_.later_words(tiles))};
+std::array<std::span<std::byte>, 5> Zone::lazy_metadata(size_t first, size_t count) const {
+  return {std::as_writable_bytes(listed_.leaves(first, count)),
+          std::as_writable_bytes(std::span(records_ + first, count)),
+          std::as_writable_bytes(std::span(large_ + first / kTilesPerSlab, count / kTilesPerSlab)),
+          std::as_writable_bytes(std::span(lines_ + first, count)),
+          std::as_writable_bytes(std::span(lines_ + tile_count_ + first / 2, count / 2))};
 }
 
-void* Zone::take_large(size_t slabs, size_t spare, size_t alignment) {
-  if (slabs + spare > slab_count()) return nullptr;
-  const size_t first = space.claim_lowest_slabs(
-      slabs + spare,
-      {ceil_div(alignment, kSlabSize), reinterpret_cast<uintptr_t>(base_) / kSlabSize});
-  return first != kNone ? make_large(first, slabs, spare) : nullptr;
+// Its colour is a hash of its place, so a block that takes another's finds that line in the cache.
+char* Zone::start_of_large(size_t first, bool coloured) const {
+  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
+  const uint64_t hash = (first * kOdd ^ first * kOdd >> 32) * kOdd;
+  return start_of(first) + (coloured ? (hash >> 32) * kColours >> 32 : 0) * kCacheLine;
 }
 
-void* Zone::make_large(size_t first, size_t slabs, size_t spare) {
-  HUGESLAB_ASSERT(tag_of(address_of(first)) == kNoTag);
-  usage_->large_blocks.add(1);
-  large_[first] = {static_cast<uint32_t>(slabs + spare), static_cast<uint32_t>(slabs)};
-  tags_[first * kTilesPerSlab] = kLargeTag;
-  return address_of(first);
+void* Zone::make_large(size_t first, size_t tiles, size_t spare, bool coloured) {
+  HUGESLAB_ASSERT(tags_[first].kind == kNoTag && tiles >= kTilesPerSlab &&
+                  !space.map().is_free(first));
+  large_[first / kTilesPerSlab] = {static_cast<uint32_t>(tiles + spare),
+                                   static_cast<uint32_t>(spare), coloured};
+  tags_[first].kind = kLargeTag;
+  return start_of_large(first, coloured);
 }
 
-void Zone::give_large(void* block) {
+bool Zone::give_large(void* block) {
   if (usable_size(block) == 0) os::die("free(%p): double free, or not the start of a block", block);
-  tags_[tile_of(block)] = kNoTag;
-  usage_->large_blocks.subtract(1);
-  space.release_slabs(slab_of(block), large_[slab_of(block)].slabs);
+  const size_t first = tile_of(block);
+  const Large large = large_at(first);
+  tags_[first].kind = kNoTag;
+  space.release(first, large.tiles, Space::kLarge);
+  return large.coloured;
 }
 
-bool Zone::resize_large(void* block, size_t slabs) {
-  const size_t first = slab_of(block);
-  const Large before = large_[first];
-  if (slabs > before.slabs &&
-      (slabs > slab_count() || space.slabs().crosses_boundary(first, slabs) ||
-       !space.claim_slabs(first + before.slabs, slabs - before.slabs))) {
+bool Zone::resize_large(void* block, size_t size) {
+  const size_t first = tile_of(block);
+  const Large had = large_at(first);
+  const size_t tiles = large_tiles(size, had.coloured);
+  HUGESLAB_ASSERT(tags_[first].kind == kLargeTag && tiles >= kTilesPerSlab &&
+                  had.spare < had.tiles);
+  if (tiles > had.tiles && (tiles > tile_count_ || space.map().crosses_boundary(first, tiles) ||
+                            !space.claim_at(first + had.tiles, tiles - had.tiles, Space::kLarge))) {
     return false;
   }
-  const auto asked = static_cast<uint32_t>(slabs);
-  const uint32_t kept = asked < before.asked ? asked : std::max(asked, before.slabs);
-  large_[first] = {kept, asked};
-  if (kept < before.slabs) space.release_slabs(first + kept, before.slabs - kept);
+  const size_t kept = tiles + had.spare < had.tiles ? tiles : std::max<size_t>(tiles, had.tiles);
+  large_[first / kTilesPerSlab] = {static_cast<uint32_t>(kept), static_cast<uint32_t>(kept - tiles),
+                                   had.coloured};
+  if (kept < had.tiles) space.release(first + kept, had.tiles - kept, Space::kLarge);
   return true;
 }
 
 size_t Zone::usable_size(const void* block) const {
   if (tag_of(block) != kLargeTag) return kClasses[tag_of(block)].size;
-  return block == address_of(slab_of(block)) ? large_[slab_of(block)].slabs * kSlabSize : 0;
+  const Large large = large_at(tile_of(block));
+  return block == start_of_large(tile_of(block), large.coloured)
+             ? large_size(large.tiles, large.coloured)
+             : 0;
 }
 
 }  // namespace hugeslab::heap

@@ -1,6 +1,7 @@
 // All code that belongs to one architecture lies in that architecture's file, which has:
 //
-//   pop, push, move      The sections of heap/fronts.hpp. Each declines with nothing changed.
+//   pop, push, move, add The sections of heap/fronts.hpp. Each declines with nothing changed.
+//   top_bits             For heap/byte_line.hpp, which can do without it.
 //   kRseqSignature       What the kernel wants to find in front of an abort label.
 //   HUGESLAB_VFORK       The instructions of api/vfork.cpp's wrapper.
 //   interrupted_at       The instruction at which a signal came.
@@ -24,6 +25,17 @@ struct Offsets {
   size_t tile_count;
   size_t tags;
   size_t stacks;  // for each tag, a 32-bit top and a 32-bit limit
+};
+
+enum class Pushed { kYes, kNo, kFull };
+
+// `push` is given the first three. At a full stack it has filled in the rest.
+struct Found {
+  ptrdiff_t area;
+  void* front;  // first the Fronts
+  size_t tile;  // first of all memory, then within the front's range
+  size_t cpu;
+  size_t tag;
 };
 
 // In struct rseq.

@@ -28,4 +28,18 @@ class Error : public std::runtime_error {
   throw Error(what + ": " + std::strerror(code), code);
 }
 
+namespace os {
+
+// Leaves errno as it finds it.
+class KeepErrno {
+ public:
+  KeepErrno() = default;
+  KeepErrno(const KeepErrno&) = delete;
+  ~KeepErrno() { errno = saved_; }
+
+ private:
+  int saved_ = errno;
+};
+
+}  // namespace os
 }  // namespace hugeslab

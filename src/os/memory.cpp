@@ -58,7 +58,11 @@ bool discard(void* start, size_t bytes) { return madvise(start, bytes, MADV_DONT
 
 bool decommit(void* start, size_t bytes) { return map_nothing(start, bytes, MAP_FIXED) != nullptr; }
 
-void prefer_huge_pages(void* start, size_t bytes) { madvise(start, bytes, MADV_HUGEPAGE); }
+bool abandon(void* start, size_t bytes) { return madvise(start, bytes, MADV_FREE) == 0; }
+
+void use_huge_pages(void* start, size_t bytes, bool huge) {
+  madvise(start, bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
 
 bool prefer_node(void* start, size_t bytes, unsigned node) {
   constexpr unsigned kBits = 8 * sizeof(long);

@@ -22,8 +22,12 @@ bool discard(void* start, size_t bytes);
 // Gives committed pages back and leaves the space reserved.
 bool decommit(void* start, size_t bytes);
 
-// Asks for transparent huge pages.
-void prefer_huge_pages(void* start, size_t bytes);
+// Lets the kernel take committed pages if it needs them before they are next written. Until then
+// their contents are undefined. Fails on locked pages.
+bool abandon(void* start, size_t bytes);
+
+// Asks for transparent huge pages, or for none.
+void use_huge_pages(void* start, size_t bytes, bool huge);
 
 // Later faults take the node's pages while it has any.
 bool prefer_node(void* start, size_t bytes, unsigned node);

@@ -87,7 +87,8 @@ void release(void* block) {
     }
     if (arena->heap.release(block)) return;
   }
-  if (!owns(block)) os::die("free(%p): not a block of this heap", block);
+  if (!bootstrap::contains(block)) os::die("free(%p): not a block of this heap", block);
+  bootstrap::release(block);
 }
 
 size_t usable_size(const void* block) {
@@ -100,7 +101,7 @@ size_t usable_size(const void* block) {
 
 Arena* arena_of(const void* block) {
   for (Arena* arena : arenas()) {
-    if (arena->heap.node_of(block) != nullptr) return arena;
+    if (arena->heap.owns(block)) return arena;
   }
   return nullptr;
 }

@@ -7,13 +7,27 @@
 #include <cstdint>
 #include <new>
 
-#include "os/units.hpp"
+#include "heap/heap.hpp"
+#include "os/error.hpp"
+#include "os/gap.hpp"
+#include "os/memory.hpp"
 
 namespace hugeslab::process::bootstrap {
 namespace {
 
 constexpr size_t kChunkSize = 512 * KiB;
 constexpr size_t kHeaderSize = 16;  // before each block, ending with its size
+
+// Start-up needs far less than this. Threads that run beside it may need any amount, and get a
+// heap.
+constexpr size_t kChunkedBytes = MiB + 64 * KiB;
+constexpr size_t kOverflowGrowth = 64 * GiB;
+
+// It has no fronts, so a freed block is at once free for any thread, or on its way to the kernel.
+struct Overflow {
+  heap::Heap heap;
+  std::atomic<size_t> blocks;
+};
 
 // Starts its own mapping.
 struct alignas(kHeaderSize) Chunk {
@@ -24,6 +38,34 @@ struct alignas(kHeaderSize) Chunk {
 
 std::atomic<Chunk*> newest;
 std::atomic<size_t> used;
+std::atomic<Overflow*> overflow;
+
+// Each thread that finds none builds one, since it can't wait for another to.
+Overflow* find_or_build_overflow() {
+  [[gnu::tls_model("initial-exec")]] static thread_local bool has_tried;  // a failure allocates
+  if (overflow != nullptr || std::exchange(has_tried, true)) return overflow;
+  constexpr size_t kBytes = kOverflowGrowth + 2 * kHugePage;
+  char* const start = os::reserve_apart(kBytes);
+  if (start == nullptr) return nullptr;
+  const heap::NodeMemory memory = {0, {start + kOverflowGrowth, kHugePage}, kOverflowGrowth};
+  os::use_huge_pages(memory.arena.data(), 2 * kHugePage, false);
+  try {
+    if (!os::commit(memory.arena.data(), 2 * kHugePage)) throw std::bad_alloc();
+    auto* const built = reinterpret_cast<Overflow*>(memory.arena.data() + kHugePage);  // all zeros
+    const heap::Shape::Cpu cpu;
+    built->heap.build(
+        {.nodes = {&memory, 1}, .cpus = {&cpu, 1}, .lazy = true, .member = heap::Heap::kNoMember});
+    if (Overflow* none = nullptr; overflow.compare_exchange_strong(none, built)) return built;
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the chunks serve instead
+  }
+  munmap(start, kBytes);
+  return overflow;
+}
+
+heap::Heap* heap_of(const void* block) {
+  Overflow* const built = overflow;
+  return built != nullptr && built->heap.owns(block) ? &built->heap : nullptr;
+}
 
 void* cut(Chunk& chunk, size_t size, size_t alignment) {
   uintptr_t next = chunk.next.load();
@@ -43,6 +85,13 @@ void* allocate(size_t size, size_t alignment) {
   if (size > PTRDIFF_MAX / 2 || alignment > PTRDIFF_MAX / 2) return nullptr;
   size = round_up(std::max(size, kHeaderSize), kHeaderSize);
   alignment = std::max(alignment, kHeaderSize);
+  if (Overflow* const built =
+          used > kChunkedBytes || size > kChunkedBytes ? find_or_build_overflow() : nullptr) {
+    void* const block =
+        built->heap.allocate({.size = size, .alignment = alignment, .zeroed = true});
+    built->blocks += block != nullptr;
+    return block;
+  }
   if (Chunk* chunk = newest.load()) {
     if (void* block = cut(*chunk, size, alignment)) return block;
   }
@@ -57,7 +106,13 @@ void* allocate(size_t size, size_t alignment) {
   return block;
 }
 
+void release(void* block) {
+  heap::Heap* const heap = heap_of(block);
+  if (heap != nullptr && heap->release(block) && --overflow.load()->blocks == 0) heap->trim();
+}
+
 bool contains(const void* block) {
+  if (heap_of(block) != nullptr) return true;
   const auto address = reinterpret_cast<uintptr_t>(block);
   for (const Chunk* chunk = newest.load(); chunk != nullptr; chunk = chunk->older) {
     if (address > reinterpret_cast<uintptr_t>(chunk) && address < chunk->end) return true;
@@ -65,7 +120,10 @@ bool contains(const void* block) {
   return false;
 }
 
-size_t usable_size(const void* block) { return static_cast<const size_t*>(block)[-1]; }
+size_t usable_size(const void* block) {
+  const heap::Heap* const heap = heap_of(block);
+  return heap != nullptr ? heap->usable_size(block) : static_cast<const size_t*>(block)[-1];
+}
 
 size_t used_bytes() { return used; }
 

@@ -33,7 +33,7 @@ bool may_bind(Arena& arena, const os::Topology& topology, const lease::Instance&
     os::log("%s", unplaced.c_str());
     arena.note_fallback(unplaced.c_str());
   } else if (obstacle) {
-    os::log("growth and the copies of forks may be remote: %s. %s", obstacle->cause.c_str(),
+    os::log("the copies of forks may be remote: %s. %s", obstacle->cause.c_str(),
             obstacle->fix.c_str());
   }
   return wanted && !obstacle;
@@ -61,7 +61,7 @@ std::vector<heap::Shape::Cpu> assign_cpus(const Arena& arena, const os::Topology
       part = std::ranges::min_element(
           parts, {}, [&](const auto& other) { return os::node_distance(cpu.node, other.id); });
     }
-    cpus.push_back({static_cast<unsigned>(part - parts.begin()), away});
+    cpus.push_back({static_cast<uint8_t>(part - parts.begin()), away});
   }
   return cpus;
 }

@@ -14,7 +14,7 @@ std::vector<heap::Shape::Cpu> assign_cpus(std::span<const heap::NodeMemory> part
       part = std::ranges::min_element(
           parts, {}, [&](const auto& other) { return os::node_distance(cpu.node, other.id); });
     }
-    cpus.push_back({static_cast<unsigned>(part - parts.begin()), away});
+    cpus.push_back({static_cast<uint8_t>(part - parts.begin()), away});
   }
   return cpus;
 }

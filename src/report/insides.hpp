@@ -13,7 +13,7 @@ class Node;
 
 namespace hugeslab::report {
 
-inline constexpr size_t kMaxClasses = 96;
+inline constexpr size_t kMaxClasses = 104;
 
 // Of a size class, in one node.
 struct ClassCounts {
@@ -34,7 +34,7 @@ struct CoreCounts {
 struct SuperSlab {
   size_t index = 0;                 // in its zone
   uint32_t free_slabs = 0;          // a bit for each
-  std::optional<unsigned> home_of;  // the last CPU to make its home there
+  std::optional<unsigned> home_of;  // the last CPU to open a run there
 };
 
 // A run of small blocks. Those in fronts and pools count as used.

@@ -55,6 +55,7 @@ class ZoneSurvey {
     }
     const int free = std::popcount(each.free_slabs);
     occupancy.push_back(kSlabsPerSuperSlab - free);
+    free_bytes += free * kSlabSize;
 
     if (!each.home_of) return;
     const auto core = std::ranges::lower_bound(cores_, *each.home_of, {}, &Core::cpu);
@@ -64,6 +65,7 @@ class ZoneSurvey {
   }
 
   std::vector<uint8_t> occupancy;
+  uint64_t free_bytes = 0;       // of free slabs
   uint64_t longest_stretch = 0;  // of free slabs, in bytes
 
  private:
@@ -83,6 +85,7 @@ void add_node(Arena& arena, const Insides& heap, size_t index, uint64_t boundary
   ZoneSurvey in_growth(0, cores);
   heap.for_each_super_slab(index, Insides::kArena, std::ref(in_arena));
   if (node.grown_bytes != 0) heap.for_each_super_slab(index, Insides::kGrowth, std::ref(in_growth));
+  node.room_bytes = in_arena.free_bytes;
   node.occupancy = std::move(in_arena.occupancy);
   node.grown_occupancy = std::move(in_growth.occupancy);
   node.largest_free_run_bytes =

@@ -1,7 +1,6 @@
 // What fronts and pools hold, and what they let go.
 #include <random>
 
-#include "heap/front_policy.hpp"
 #include "heap_fixture.hpp"
 
 namespace hugeslab::heap {
@@ -24,12 +23,12 @@ TEST_P(Caches, OneCpuOf192CanHaveAllThatTheOthersCached) {
     for (const size_t size : kTinyMidAndLarge) rig.release_all(rig.allocate_many(size, 10));
   }
   EXPECT_GT(rig.totals().cached_bytes, 0U);
-  EXPECT_NE(rig.allocate(rig.capacity()), nullptr);
+  EXPECT_TRUE(rig.is_whole());
 }
 
 TEST_P(Caches, CachesKeepToTheirShare) {
   constexpr size_t kBytes = 64 * MiB;
-  for (const int cpus : {1, 4, 16}) {
+  for (const int cpus : {1, 4, 16, 64}) {
     Rig& rig = build(with_cpus(cpus, kBytes));
     size_t most = 0;
     for (int cpu = 0; cpu < cpus; ++cpu) {
@@ -42,9 +41,8 @@ TEST_P(Caches, CachesKeepToTheirShare) {
         if (tag % 8 == 0) most = std::max(most, rig.totals().cached_bytes);
       }
     }
-    // An eighth in the fronts and a sixth in the pools.
-    EXPECT_LE(most, kBytes / 8 + kBytes / 6) << cpus;
-    EXPECT_GT(most, kBytes / 8 / cpus / 8) << cpus;
+    EXPECT_LE(most, kBytes / 4) << cpus;
+    EXPECT_GT(most, kBytes / 64) << cpus;
     EXPECT_EQ(rig->events.drains, 0U) << cpus;
   }
 }
@@ -63,15 +61,15 @@ TEST_P(Caches, AConsumersBlocksFindTheirWayBackToTheProducers) {
 TEST_P(Caches, ASmallRepeatedBurstComesToStayInTheFront) {
   for (const bool scattered : {false, true}) {
     Rig& rig = build(with_cpus(1, 512 * MiB));
-    const Front& front = *rig->fronts().all()[0];
+    const auto count_misses = [&] { return rig.totals().refills + rig.totals().flushes; };
     uint64_t misses = 0;
     for (unsigned round = 1; round <= 12; ++round) {
-      misses = front.refills + front.flushes;
+      misses = count_misses();
       auto blocks = rig.allocate_many(64, 200);
       if (scattered) std::shuffle(blocks.begin(), blocks.end(), std::minstd_rand(round));
       rig.release_all(blocks);
     }
-    EXPECT_EQ(front.refills + front.flushes, misses) << scattered;
+    EXPECT_EQ(count_misses(), misses) << scattered;
     EXPECT_EQ(rig->validate(), "");
   }
 }
@@ -115,33 +113,69 @@ TEST_P(Caches, BlocksComeOutInAddressOrderAfterAShuffledTeardown) {
 TEST_P(Caches, OneFreeOfAShuffledTeardownDoesLittleWork) {
   for (const size_t size : {size_t{48}, size_t{512}, 4 * KiB}) {
     Rig& rig = build(with_cpus(1, 256 * MiB));
-    const Usage::Class& usage = rig->nodes()[0]->usage.classes[class_of(size)];
+    const auto blocks = shuffled(rig.allocate_many(size, 20'000));
+    const auto out = [&] {
+      return report::totals(*rig.operator->(), class_of(size)).block_bytes() / size;
+    };
+    const unsigned visits = rig.front().visits;
+    const size_t runs = blocks.size() * size / kTileSize;
     size_t most = 0;
-    size_t calls_that_gave = 0;
-    auto blocks = shuffled(rig.allocate_many(size, 20'000));
-    // The first flushes also return the rest of the last refill, which is in order.
-    rig.release_all({blocks.end() - 1000, blocks.end()});
-    blocks.resize(blocks.size() - 1000);
     for (void* block : blocks) {
-      const size_t before = usage.blocks;
+      const size_t before = out();
       rig.release(block);
-      most = std::max(most, before - usage.blocks);
-      calls_that_gave += before != usage.blocks;
+      most = std::max(most, before - out());
     }
-    EXPECT_LE(most, 2 * FrontPolicy::kScatteredWindow) << size;
-    EXPECT_LT(calls_that_gave, blocks.size() / Zone::kEffort * 2) << size;
+    EXPECT_LE(most, 5U) << size;
+    // One to make a run collect, and one to retire it. All other frees only mark.
+    EXPECT_LE(rig.front().visits - visits, 2 * runs + 10) << size;
   }
 }
 
-TEST_P(Caches, NeighbouringRunsRetireInOneCall) {
-  Rig& rig = build(with_cpus(1, 64 * MiB));
-  Zone& zone = rig->nodes()[0]->arena;
-  const unsigned tag = class_of(128 * KiB);
-  void* blocks[3];
-  ASSERT_EQ(zone.take_blocks(tag, std::end(blocks), 3, nullptr), 3U);
-  ASSERT_NE(zone.run_of(blocks[0]), zone.run_of(blocks[1]));
-  EXPECT_EQ(zone.give_blocks(tag, blocks).blocks, 3U);
-  EXPECT_EQ(zone.space.used_slabs(), 0U);
+// Replaces random blocks of up to `most` bytes, and returns the refills for each thousand calls.
+size_t misses_of_replacing(Rig& rig, std::vector<void*>& blocks, size_t most, size_t times) {
+  std::minstd_rand random(times);
+  const auto misses = [&] { return rig.totals().refills; };
+  const size_t before = misses();
+  for (size_t step = 0; step < times; ++step) {
+    void*& block = blocks[random() % blocks.size()];
+    if (block != nullptr) rig.release(block);
+    block = rig.allocate(1 + random() % most);
+  }
+  return (misses() - before) * 500 / times;
+}
+
+TEST_P(Caches, ABusyCpuMissesAsSeldomAmongManyIdleOnesAndInAFullArena) {
+  for (const auto& [count, most, limit] :
+       {std::array<size_t, 3>{8192, KiB, 3}, {2048, 32 * KiB, 50}}) {
+    for (const size_t ballast : {size_t{0}, 44 * MiB - count * most / 2}) {
+      std::vector<size_t> misses;
+      for (const size_t cpus : {2, 256, 4096}) {
+        Rig& rig = build(with_cpus(cpus, 64 * MiB));
+        cpu_.move_to(0);
+        rig.allocate_many(4000, ballast / 4000);
+        std::vector<void*> blocks(count);
+        misses_of_replacing(rig, blocks, most, 30'000);
+        cpu_.move_to(static_cast<int>(cpus) - 1);  // its affinity has changed
+        misses_of_replacing(rig, blocks, most, 30'001);
+        misses.push_back(misses_of_replacing(rig, blocks, most, 30'002));
+        EXPECT_LE(misses.back(), limit) << most << " on " << cpus << ", beside " << ballast;
+        EXPECT_LE(misses.back(), misses[0] * 11 / 10 + 1) << most << " on " << cpus;
+        EXPECT_EQ(rig->events.drains, 0U);
+      }
+    }
+  }
+}
+
+TEST_P(Caches, AThreadThatWandersOverManyCpusLeavesRoomForSeventyPercent) {
+  Rig& rig = build(with_cpus(256, 64 * MiB));
+  std::vector<void*> blocks(256);
+  for (int cpu = 0; cpu < 256; ++cpu) {
+    cpu_.move_to(cpu);
+    misses_of_replacing(rig, blocks, 32 * KiB, 1000 + cpu);
+  }
+  while (rig.totals().live_bytes < 64 * MiB / 10 * 7)
+    ASSERT_EQ(rig.allocate_many(1000, 100).size(), 100U);
+  EXPECT_EQ(rig->events.drains, 0U);
 }
 
 TEST_P(Caches, ATornDownHeapIsNotHeldByItsFront) {

@@ -25,7 +25,7 @@ class Damage : public testing::Test {
   PretendCpu cpu_;
   Rig rig_{FrontKind::kPortable, kTwoNodes};
   Node& node_ = *rig_->nodes()[0];
-  Front& front_ = *rig_->fronts().all()[0];
+  Front& front_ = rig_.front();
   void* small_ = rig_.allocate(64);
   void* large_ = rig_.allocate(MiB);
 };
@@ -36,7 +36,7 @@ TEST_F(Damage, ABlockCachedTwice) {
 }
 
 TEST_F(Damage, ABlockBothCachedAndInItsRun) {
-  node_.give_blocks(class_of(64), {&top_block(), 1});
+  node_.arena.give(top_block(), class_of(64), 0);
   expect_fault("not also in its run");
 }
 
@@ -56,44 +56,42 @@ TEST_F(Damage, ARemoteBlockInAFront) {
 }
 
 TEST_F(Damage, AWrongTag) {
-  ++tag_of(small_);
+  tag_of(rig_.allocate(96)).kind.subtract(1);
   expect_fault("tag is class");
 }
 
 TEST_F(Damage, ALostTag) {
-  tag_of(large_) = kNoTag;
-  expect_fault("tagged, in a free slab or in a hole");
+  tag_of(large_).kind = kNoTag;
+  expect_fault("free or in use");
 }
 
-TEST_F(Damage, ALeakedSlab) {
-  ASSERT_TRUE(node_.arena.space.withdraw(node_.arena.slab_count() / 2, 1));
-  expect_fault("tagged, in a free slab or in a hole");
+TEST_F(Damage, ALeakedTile) {
+  ASSERT_TRUE(node_.arena.space.withdraw(node_.arena.tile_count() / 2, 1));
+  expect_fault("free or in use");
 }
 
 TEST_F(Damage, AFreeSlabInsideALargeBlock) {
-  node_.arena.space.add(node_.arena.slab_of(large_) + 3, 1);
+  node_.arena.space.add(node_.arena.tile_of(large_) + 3 * kTilesPerSlab, kTilesPerSlab);
   expect_fault("a run is whole");
 }
 
 TEST_F(Damage, ARunThatNobodyCanFind) {
-  void* block = nullptr;
-  ASSERT_EQ(node_.take_blocks(class_of(208), &block + 1, 1, &front_), 1U);
-  ASSERT_NE(front_.cursors[Usage::kArena].run[class_of(208)].exchange(0), 0U);
+  ASSERT_TRUE(const_cast<BitSets&>(node_.arena.listed()).erase(class_of(64), small_run()));
   expect_fault("can be found");
 }
 
-TEST_F(Damage, AFrontLeftStopped) {
+TEST_F(Damage, AFrontLeftClaimed) {
   front_.claimant = this;
   expect_fault("no front is claimed");
 }
 
 TEST_F(Damage, AWrongCount) {
-  node_.usage.slabs[Usage::kArena].add(1);
-  expect_fault("count of slabs");
+  node_.usage.used[Usage::kArena].word.add(1);
+  expect_fault("the count of tiles");
 }
 
 TEST_F(Damage, AWrongCountOfBlocks) {
-  node_.usage.classes[class_of(64)].blocks.add(1);
+  front_.marked[class_of(64)].add(1);
   expect_fault("count of blocks");
 }
 
@@ -102,14 +100,9 @@ TEST_F(Damage, AWrongCountOfTiles) {
   expect_fault("class's count of tiles");
 }
 
-TEST_F(Damage, AWrongCountOfHoles) {
-  node_.usage.free_tiles.add(1);
-  expect_fault("count of free tiles");
-}
-
 TEST_F(Damage, AWrongCountOfLargeBlocks) {
-  node_.usage.large_blocks.add(1);
-  expect_fault("large blocks are counted");
+  node_.usage.classes[kLargeTag].blocks.add(1);
+  expect_fault("count of blocks");
 }
 
 TEST_F(Damage, ALimitThatWasNotGranted) {
@@ -118,33 +111,30 @@ TEST_F(Damage, ALimitThatWasNotGranted) {
 }
 
 TEST_F(Damage, AStackThatHasLostItsFloor) {
-  *front_.slot(front_.classes[class_of(96)].floor) = small_;
+  *front_.slot(front_.bounds[class_of(96)].floor) = small_;
   expect_fault("stands on null");
 }
 
-TEST_F(Damage, AFreeBitBeyondTheRun) {
-  node_.arena.runs().word(small_run(), Runs::kMaxWords - 1) = 1;
-  expect_fault("a free bit is a block");
+TEST_F(Damage, AListedRunWithNoFreeBlock) {
+  node_.arena.marks_of(small_run()).clear_all();
+  expect_fault("a listed run has a free block");
 }
 
-TEST_F(Damage, AFreeBitOutsideAnyRun) {
-  node_.arena.runs().word(node_.arena.tile_of(large_), 0) = 1;
-  expect_fault("only a run has free blocks");
+TEST_F(Damage, TwoRunsWithTheSameMarks) {
+  Record& other = node_.arena.records()[node_.arena.run_of(rig_.allocate(80))];
+  other.lines = node_.arena.records()[small_run()].lines;
+  expect_fault("a line has one run");
 }
 
-TEST_F(Damage, AnUnusedRunThatStays) {
-  const Runs& runs = node_.arena.runs();
-  const size_t blocks = runs[small_run()].blocks;
-  for (size_t word = 0; word * 64 < blocks; ++word) {
-    runs.word(small_run(), word) = Runs::full(blocks, word);
-  }
-  expect_fault("an unused run is retired");
+TEST_F(Damage, AColourThatDoesNotFit) {
+  node_.arena.records()[node_.arena.run_of(rig_.allocate(128))].origin += kCacheLine;
+  expect_fault("a colour fits");
 }
 
 TEST_F(Damage, ATileThatHasLostItsRun) {
-  const size_t run = node_.arena.run_of(rig_.allocate(20 * KiB));
-  node_.arena.tags()[run + 1] = kNoTag;
-  expect_fault("later tiles are marked");
+  const size_t run = node_.arena.run_of(rig_.allocate(1000));
+  node_.arena.tags()[run + 1].kind = kNoTag;
+  expect_fault("later tiles are tagged");
 }
 
 TEST_F(Damage, ALiveBlockInAPoolTwice) {

@@ -93,31 +93,66 @@ TEST_P(Growing, NoGrowthIsUsedBesideAnEmptyArena) {
   }
 }
 
-TEST_P(Growing, BesideAStoppedGrowerAThreadOrAChildAddsOneStep) {
-  Rig& rig = build(kGrowing);
-  rig.allocate_many(kSlabSize, 1000);
-  const auto adds_one_step = [&] {
-    const size_t before = rig.totals().grown_bytes;
-    return rig.allocate(kSlabSize) != nullptr &&
-           rig.totals().grown_bytes <= before + growth_step(before);
-  };
-  for (int stop = 1; stop <= 12; ++stop) {
-    int calls = 0;
-    at_page_call = [&] {
-      if (++calls != stop) return;
-      const pid_t child = fork();
-      if (child == 0) {
-        rig->recover_after_fork();
-        _exit(adds_one_step() ? 0 : 1);
-      }
-      int status = -1;
-      EXPECT_TRUE(waitpid(child, &status, 0) == child && status == 0) << stop;
-      EXPECT_TRUE(adds_one_step()) << stop;
+TEST_P(Growing, BesideAStoppedGrowerAThreadOrAChildAddsOneSuperSlab) {
+  for (const size_t size : {4 * KiB, kSlabSize, MiB}) {
+    Rig& rig = build(kGrowing);
+    rig.allocate_many(size, 10 * MiB / size);
+    const auto adds_one = [&] {
+      const size_t before = rig.totals().grown_bytes;
+      return rig.allocate(size) != nullptr && rig.totals().grown_bytes <= before + kHugePage;
     };
-    while (calls < stop && rig.allocate(kSlabSize) != nullptr) continue;
-    at_page_call = nullptr;
-    EXPECT_GE(calls, stop);
+    for (int stop = 1; stop <= 12; ++stop) {
+      int calls = 0;
+      at_page_call = [&] {
+        if (++calls != stop) return;
+        const pid_t child = fork();
+        if (child == 0) {
+          rig->recover_after_fork();
+          _exit(adds_one() ? 0 : 1);
+        }
+        int status = -1;
+        EXPECT_TRUE(waitpid(child, &status, 0) == child && status == 0) << stop;
+        EXPECT_TRUE(adds_one()) << stop;
+      };
+      while (calls < stop && rig.allocate(size) != nullptr) continue;
+      at_page_call = nullptr;
+      EXPECT_GE(calls, stop);
+    }
   }
+}
+
+// Each is stopped in its system call until the next has finished.
+TEST_P(Growing, AHerdThatGrowsAtOnceKeepsLittleMoreThanItNeeds) {
+  Rig& rig = build(kGrowing);
+  rig.allocate_many(4 * KiB, rig.capacity() / (4 * KiB));
+  int herd = 200;
+  at_page_call = [&] {
+    if (herd > 0 && --herd != 0) {
+      EXPECT_NE(rig.allocate(4 * KiB), nullptr);
+    }
+  };
+  rig.allocate(4 * KiB);
+  at_page_call = nullptr;
+  EXPECT_EQ(herd, 0);
+  EXPECT_LE(rig.totals().grown_bytes, 28 * MiB);
+}
+
+TEST_P(Growing, LargeBlocksLieCloseAndTheLastGrowsWhereItIs) {
+  Rig& rig = build(kGrowing);
+  const auto blocks = rig.allocate_many(1100 * KiB, 200);
+  EXPECT_LE(rig.totals().grown_bytes, 200 * (1100 * KiB + 3 * kTileSize));
+  EXPECT_TRUE(rig->resize(blocks.back(), 300 * MiB));
+  static_cast<char*>(blocks.back())[300 * MiB - 1] = 1;
+}
+
+TEST_P(Growing, OnlyWhatIsMappedIsOwned) {
+  Rig& rig = build(kGrowing);
+  auto* const block = static_cast<char*>(rig.allocate(100 * MiB));
+  EXPECT_TRUE(rig->owns(block) && rig->owns(block + 100 * MiB - 1) &&
+              rig->owns(rig.arena().data()));
+  EXPECT_FALSE(rig->owns(block + 200 * MiB));
+  rig.release(block);
+  EXPECT_FALSE(rig->owns(block));
 }
 
 TEST_P(Growing, AShuffledSpikeGoesBackWhicheverCoreFreesIt) {
@@ -151,19 +186,40 @@ TEST_P(Growing, AShuffledSpikeGoesBackThoughItsThreadMovesMeanwhile) {
   }
 }
 
-TEST_P(Growing, AHeapThatSwingsStopsMakingSystemCalls) {
+TEST_P(Growing, AHeapThatSwingsStopsMappingAndASmallSwingMakesNoSystemCall) {
   for (const size_t size : {4 * KiB, 100 * KiB, 3 * MiB, 150 * MiB}) {
     Rig& rig = build(kGrowing);
-    size_t calls = 0;
-    at_page_call = [&] { ++calls; };
-    for (int swing = 0; swing < 12; ++swing) {
-      if (swing == 8) {
-        EXPECT_GT(std::exchange(calls, 0), 0U);
-      }
+    size_t growths = 0;
+    for (int swing = 0; swing < 8; ++swing) {
+      if (swing == 4) growths = rig->events.growths.count;
       rig.release_all(rig.allocate_many(size, 150 * MiB / size));
+    }
+    EXPECT_EQ(rig->events.growths.count, growths) << size;
+
+    size_t calls = 0;
+    rig->trim();
+    for (int swing = 0; swing < 8; ++swing) {
+      if (swing == 2) at_page_call = [&] { ++calls; };
+      rig.release_all(rig.allocate_many(size, 15 * MiB / size));
     }
     at_page_call = nullptr;
     EXPECT_EQ(calls, 0U) << size;
+  }
+}
+
+TEST_P(Growing, AZeroedBlockIsZeroAndLeavesItsNeighboursAlone) {
+  Rig& rig = build({.nodes = {2 * MiB}, .cpus = {{0}}, .reserve_bytes = GiB});
+  rig.allocate(300 * MiB);  // so that the front may cache, and runs are long
+  for (size_t size = 40 * KiB; size < 400 * KiB; size += size / 9) {
+    const auto blocks = rig.allocate_many(size, 16);
+    const size_t usable = rig->usable_size(blocks[0]);
+    for (void* block : blocks) std::memset(block, 0xa5, usable);
+    for (size_t at = 0; at < blocks.size(); at += 2) rig.release(blocks[at]);
+    for (size_t at = 0; at < blocks.size(); at += 2) {
+      EXPECT_TRUE(is_zero(rig.allocate({.size = size, .zeroed = true}), usable)) << size;
+    }
+    for (size_t at = 1; at < blocks.size(); at += 2)
+      EXPECT_EQ(std::memchr(blocks[at], 0, usable), nullptr) << size;
   }
 }
 

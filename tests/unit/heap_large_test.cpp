@@ -1,4 +1,4 @@
-// Blocks of whole slabs.
+// Blocks of whole tiles.
 
 #include "heap_fixture.hpp"
 
@@ -60,7 +60,7 @@ TEST_P(LargeBlocks, FreedLargeBlocksGiveWay) {
   void* const aligned = rig.allocate({.size = MiB, .alignment = 8 * MiB});
   EXPECT_EQ(reinterpret_cast<uintptr_t>(aligned) % (8 * MiB), 0U);
   rig.release_all({blocks[0], aligned});
-  EXPECT_NE(rig.allocate(rig.capacity()), nullptr);
+  EXPECT_NE(rig.allocate_all(), nullptr);
   EXPECT_EQ(rig.totals().grown_bytes, 0U);
   EXPECT_EQ(rig->events.drains, 0U);
 }
@@ -84,6 +84,29 @@ TEST_P(LargeBlocks, OneLargeBlockDoesNotSplitAnEmptyArena) {
     rig.release_all(rig.allocate_many(slabs * kSlabSize, 8));
   }
   expect_room_beside(7 * MiB);
+}
+
+// Each leaves a gap that would hold the next, but for its alignment.
+TEST_P(LargeBlocks, AnAlignedSearchDoesNotVisitEveryGap) {
+  Rig& rig = build(with_cpus(1, GiB));
+  const Request request = {.size = 60 * KiB, .alignment = 128 * KiB};
+  for (int count = 0; count < 6000; ++count) ASSERT_NE(rig.allocate(request), nullptr);
+  // The search would fault if it read the map of the gaps in the middle.
+  const auto words = rig->nodes()[0]->arena.space.map().words();
+  auto* const page = const_cast<FreeMap::Word*>(&words[words.size() / 2]);
+  char* const start =
+      reinterpret_cast<char*>(page) - reinterpret_cast<uintptr_t>(page) % os::page_size();
+  if (os::page_size() > 4 * KiB) return;
+  ASSERT_EQ(mprotect(start, 1, PROT_NONE), 0);
+  EXPECT_NE(rig.allocate(request), nullptr);
+  ASSERT_EQ(mprotect(start, 1, PROT_READ | PROT_WRITE), 0);
+}
+
+TEST_P(LargeBlocks, AnAlignedRequestFindsTheOnlyFitAmongManyGaps) {
+  Rig& rig = build(with_cpus(1, 64 * MiB));
+  const Gaps gaps(rig, [](size_t slab) { return slab == 800 || slab % 4 == 2; });
+  void* const block = rig.allocate({.size = 60 * KiB, .alignment = 256 * KiB});
+  EXPECT_EQ(block, rig.arena().data() + 800 * kSlabSize);
 }
 
 }  // namespace

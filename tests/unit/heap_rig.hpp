@@ -69,8 +69,10 @@ class Rig {
   unsigned node_of(const void* block) const { return heap_->node_of(block)->id; }
 
   void* allocate(size_t size) {
-    if (void* block = nullptr; heap_->try_allocate(size, block)) return block;
-    return size <= kMaxSmall ? heap_->allocate_small(class_of(size)) : allocate({.size = size});
+    if (size > kMaxSmall) return allocate({.size = size});
+    void* block = nullptr;
+    return heap_->try_allocate(class_of(size), block) ? block
+                                                      : heap_->allocate_small(class_of(size));
   }
   void* allocate(const Request& request) { return heap_->allocate(request); }
 
@@ -103,19 +105,47 @@ class Rig {
   // The arena's bytes that are not metadata.
   size_t capacity() const { return totals().arena_bytes - totals().metadata_bytes; }
 
-  // Whether every slab can still be had, which shows that nothing is lost or hidden. For a heap
+  // One block of all of them.
+  void* allocate_all() { return allocate({.size = capacity(), .alignment = kTileSize}); }
+  // Of this CPU.
+  Front& front() {
+    heap_->warm();
+    return *heap_->fronts().of(heap_->fronts().cpu());
+  }
+
+  // Whether every tile can still be had, which shows that nothing is lost or hidden. For a heap
   // that has no live block and can't grow.
   bool is_whole() {
-    // Until the caches have been drained, a larger block may stand in for a slab.
-    release_all(allocate_many(kSlabSize));
-    const auto slabs = allocate_many(kSlabSize);
-    release_all(slabs);
-    return slabs.size() * kSlabSize == capacity();
+    // Until the caches have been drained, a larger block may stand in for a tile.
+    release_all(allocate_many(kTileSize));
+    const auto tiles = allocate_many(kTileSize);
+    release_all(tiles);
+    return tiles.size() * kTileSize == capacity();
   }
 
  private:
   std::vector<NodeMemory> memory_;
   std::unique_ptr<Heap> heap_ = std::make_unique<Heap>();
+};
+
+// Leaves an empty arena only the slabs that `is_gap`, for as long as it lives.
+class Gaps {
+ public:
+  Gaps(Rig& rig, auto is_gap) : space_(rig->nodes()[0]->arena.space) {
+    for (size_t slab = 0; slab < rig.arena().size() / kSlabSize; ++slab) {
+      if (!is_gap(slab) && space_.claim_at(slab * kTilesPerSlab, kTilesPerSlab, Space::kSmall))
+        taken_.push_back(slab);
+    }
+  }
+  Gaps(const Gaps&) = delete;
+  ~Gaps() {
+    for (const size_t slab : taken_)
+      space_.release(slab * kTilesPerSlab, kTilesPerSlab, Space::kSmall);
+  }
+
+ private:
+  Space& space_;
+  std::vector<size_t> taken_;
 };
 
 // Takes this thread's rseq area from the kernel, so that a test can write any CPU number into it.

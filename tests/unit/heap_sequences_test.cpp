@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "heap_rig.hpp"
+#include "heap_fixture.hpp"
 
 namespace hugeslab::heap {
 namespace {
@@ -46,37 +46,11 @@ struct Metadata {
   Layout layout{zeros.data()};
 };
 
-TEST(SizeClasses, EveryRequestGetsTheSmallestClassThatFitsAndIsAligned) {
-  for (size_t alignment = 1; alignment <= kSlabSize; alignment *= 2) {
-    unsigned best = 1;
-    for (size_t size = 0; size <= kMaxSmall; ++size) {
-      while (kClasses[best].size < size || kClasses[best].size % alignment != 0) ++best;
-      if (tag_for(size, alignment) != best) FAIL() << size << " aligned to " << alignment;
-    }
-  }
-  EXPECT_EQ(tag_for(kMaxSmall + 1, 16), kLargeTag);
-  EXPECT_EQ(tag_for(1, 2 * kSlabSize), kLargeTag);
-}
-
-TEST(SizeClasses, RunsWasteLittleAndDivideExactly) {
-  for (const SizeClass& shape : std::span(kClasses).subspan(1)) {
-    const size_t bytes = shape.tiles.in_slabs * kTileSize;
-    EXPECT_EQ(shape.size % kMinAlignment, 0U);
-    EXPECT_LE(bytes - shape.blocks * shape.size, bytes / 16) << shape.size;
-    for (size_t offset = 0; offset < bytes; ++offset) {
-      if (shape.index_of(offset) != offset / shape.size) FAIL() << offset << " / " << shape.size;
-      if ((shape.misfit(offset) == 0) != (offset % shape.size == 0)) {
-        FAIL() << offset << " % " << shape.size;
-      }
-    }
-  }
-}
-
-class HintSetsModel {
+class BitSetsModel {
  public:
   // Around the sizes at which the tree gains a level.
-  explicit HintSetsModel(Step step) : members_((size_t{64} << 6 * step.below(3)) + step.below(3)) {
-    hints_.lay_out(metadata_.layout, metadata_.layout, --members_, std::size(reference_));
+  explicit BitSetsModel(Step step) : members_((size_t{64} << 6 * step.below(3)) + step.below(3)) {
+    sets_.lay_out(metadata_.layout, metadata_.layout, --members_, std::size(reference_));
   }
 
   void apply(Step step) {
@@ -86,42 +60,41 @@ class HintSetsModel {
     if (step.below(2) == 0) member = members_ - 1 - member;
 
     const auto above = expected.lower_bound(member);
-    REQUIRE(hints_.highest(set) == (expected.empty() ? kNone : *expected.rbegin()));
-    REQUIRE(hints_.leads_to(set, member) == expected.contains(member));
-    REQUIRE(hints_.contains(set, member) == expected.contains(member));
+    REQUIRE(sets_.highest(set) == (expected.empty() ? kNone : *expected.rbegin()));
+    REQUIRE(sets_.leads_to(set, member) == expected.contains(member));
+    REQUIRE(sets_.highest(set, member) == (above == expected.begin() ? kNone : *std::prev(above)));
 
     if (step.below(2) == 0) {
-      hints_.insert(set, member);
-      expected.insert(member);
+      if (expected.insert(member).second) sets_.insert(set, member);
     } else {
       if (above != expected.end() && step.below(4) != 0) member = *above;
-      REQUIRE(hints_.erase(set, member) == (expected.erase(member) == 1));
+      REQUIRE(sets_.erase(set, member) == (expected.erase(member) == 1));
     }
   }
 
   void finish() {
     for (unsigned set = 0; set < std::size(reference_); ++set) {
       for (auto member = reference_[set].rbegin(); member != reference_[set].rend(); ++member) {
-        REQUIRE(hints_.highest(set) == *member && hints_.erase(set, *member));
+        REQUIRE(sets_.highest(set) == *member && sets_.erase(set, *member));
       }
-      REQUIRE(hints_.highest(set) == kNone);
+      REQUIRE(sets_.highest(set) == kNone);
     }
   }
 
  private:
   Metadata metadata_;
   size_t members_;
-  HintSets hints_;
+  BitSets sets_;
   std::set<size_t> reference_[2];
 };
 
-TEST(Sequences, HintSetsAreOrderedSets) { check_sequences<HintSetsModel>(); }
+TEST(Sequences, BitSetsAreOrderedSets) { check_sequences<BitSetsModel>(); }
 
 class FreeMapModel {
  public:
-  // From one level of hints to three.
+  // One level of hints, or two.
   explicit FreeMapModel(Step step)
-      : free_(32 * (1 + step.up_to_bits(8)), '1'),
+      : free_(32 * (1 + step.up_to_bits(9)), '1'),
         boundary_(step.below(2) == 0 ? kNoBoundary : 64 << step.below(4)) {
     map_.lay_out(metadata_.layout, free_.size(), boundary_);
     map_.release(0, free_.size());
@@ -129,14 +102,14 @@ class FreeMapModel {
 
   void apply(Step step) {
     const size_t choice = step.below(6);
-    const size_t count = 1 + step.up_to_bits(9);
+    const size_t count = 1 + step.up_to_bits(10);
     const size_t unit = step.below(free_.size());
     if (choice == 0) {
       const bool claimed = map_.claim(unit, count);
       REQUIRE(claimed == fits(unit, count));
       if (claimed) free_.replace(unit, count, count, '0');
     } else if (choice == 1) {
-      claim_highest(1 + count % 64, unit / 64 + 1);
+      claim_highest(1 + count % 64, {.units = size_t{1} << step.below(4), .phase = step.below(8)});
     } else if (choice == 2) {
       claim_lowest(count, {.units = size_t{1} << step.below(8), .phase = step.below(200)});
     } else if (choice == 3) {
@@ -160,25 +133,28 @@ class FreeMapModel {
            std::memchr(&free_[first], '0', count) == nullptr;
   }
 
+  // An aligned search may pass over a fit, as long as it finds another.
+  void take(size_t found, size_t nearest, size_t count, const Alignment& alignment) {
+    REQUIRE(found == nearest || (alignment.units != 1 && found != kNone));
+    if (found == kNone) return;
+    REQUIRE((found + alignment.phase) % alignment.units == 0 && fits(found, count));
+    REQUIRE(map_.claim(found, count));
+    free_.replace(found, count, count, '0');
+  }
+
   void claim_lowest(size_t count, const Alignment& alignment) {
     size_t first = -alignment.phase % alignment.units;
     while (first < free_.size() && !fits(first, count)) first += alignment.units;
-    REQUIRE(map_.claim_lowest(count, alignment) == (first < free_.size() ? first : kNone));
-    if (first < free_.size()) free_.replace(first, count, count, '0');
+    take(map_.find_lowest(count, alignment), first < free_.size() ? first : kNone, count,
+         alignment);
   }
 
-  // Leaves the hints too high, as a core does that has not moved on.
-  void claim_highest(size_t count, size_t end_word) {
-    size_t first = end_word * 64 - 1;
-    while (first != kNone && !fits(first, count)) --first;
-    const FreeMap::Starts starts = map_.find_highest(count, end_word);
-    REQUIRE((starts.bits == 0 ? kNone : starts.highest()) == first);
-    if (first == kNone) return;
-    for (size_t bit = 0; bit < 64; ++bit) {
-      REQUIRE((starts.bits >> bit & 1) == fits(starts.word * 64 + bit, count));
-    }
-    REQUIRE(map_.claim_uncorrected(first, count));
-    free_.replace(first, count, count, '0');
+  void claim_highest(size_t count, const Alignment& alignment) {
+    size_t first = free_.size() - 1;
+    while (first != kNone &&
+           ((first + alignment.phase) % alignment.units != 0 || !fits(first, count)))
+      --first;
+    take(map_.find_highest(count, alignment), first, count, alignment);
   }
 
   Metadata metadata_;
@@ -188,6 +164,23 @@ class FreeMapModel {
 };
 
 TEST(Sequences, FreeMapFindsWhatALinearSearchFinds) { check_sequences<FreeMapModel>(); }
+
+TEST(FreeMap, ThreeLevelsOfHintsLeadToBothEnds) {
+  constexpr size_t kUnits = size_t{64} * 64 * 64 * 3;
+  Metadata metadata;
+  FreeMap map;
+  map.lay_out(metadata.layout, kUnits);
+  const size_t firsts[] = {100, kUnits / 3 - 5, kUnits - 1000};
+  for (const bool upwards : {true, false}) {
+    for (const size_t first : firsts) map.release(first, 10);
+    for (size_t step = 0; step < 3; ++step) {
+      const size_t first = firsts[upwards ? step : 2 - step];
+      EXPECT_EQ(upwards ? map.find_lowest(10) : map.find_highest(10), first);
+      EXPECT_TRUE(map.claim(first, 10));
+    }
+    EXPECT_EQ(map.find_lowest(1), kNone);
+  }
+}
 
 class PoolModel {
  public:
@@ -294,7 +287,7 @@ class HeapModel {
     for (size_t& bytes : blueprint.nodes) bytes = kHugePage << step.below(5);
     blueprint.cpus.resize(1 + step.below(6));
     for (Shape::Cpu& cpu : blueprint.cpus) {
-      cpu = {static_cast<unsigned>(step.below(blueprint.nodes.size())), step.below(8) == 0};
+      cpu = {static_cast<uint8_t>(step.below(blueprint.nodes.size())), step.below(8) == 0};
     }
     blueprint.reserve_bytes = step.below(2) * GiB;
     blueprint.boundary_bytes = step.below(4) == 0 ? 4 * MiB : 0;
@@ -312,10 +305,7 @@ class HeapModel {
     if (block != nullptr) {
       REQUIRE(reinterpret_cast<uintptr_t>(block) % request.alignment == 0);
       REQUIRE(request.node == nullptr || request.node->contains(block));
-      // Old marks are at the edges of blocks: where a slab starts, most of all.
-      for (size_t at = 0; request.zeroed && at < request.size; at += kSlabSize) {
-        REQUIRE(block[at] == 0);
-      }
+      REQUIRE(!request.zeroed || request.size == 0 || is_zero(block, request.size));
     }
     add(block, request.size);
   }

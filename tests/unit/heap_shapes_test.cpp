@@ -1,4 +1,6 @@
 // Whole heaps of shapes that the machine doesn't have, driven by one thread that plays every CPU.
+#include <random>
+
 #include "heap_fixture.hpp"
 
 namespace hugeslab::heap {
@@ -101,16 +103,63 @@ TEST_P(Shapes, AFewBlocksOnEachOf192CpusLeaveTheArenaFree) {
 
 TEST_P(Shapes, WhatEveryCallReadsLiesBetweenRoundAddresses) {
   Rig& rig = build(with_cpus(192, 64 * MiB));
-  for (const Front* front : rig->fronts().all()) {
-    const size_t offset = reinterpret_cast<uintptr_t>(front) % KiB;
+  for (int cpu = 0; cpu < 192; ++cpu) {
+    cpu_.move_to(cpu);
+    const size_t offset = reinterpret_cast<uintptr_t>(&rig.front()) % KiB;
     EXPECT_GE(offset, kCacheLine);
     EXPECT_LE(offset + offsetof(Front, stacks[kTagCount]), KiB);
   }
 }
 
-TEST_P(Shapes, FrontsThatLeaveNoRoomAreRefused) {
-  EXPECT_THROW(build(with_cpus(4096, 2 * MiB)), Error);
-  EXPECT_TRUE(build(with_cpus(192, 2 * MiB)).is_whole());
+TEST_P(Shapes, ACpuThatNeverRunsCostsNextToNothing) {
+  const size_t few = build(with_cpus(8, 64 * MiB)).totals().metadata_bytes;
+  EXPECT_LE(build(with_cpus(4096, 64 * MiB)).totals().metadata_bytes, few + kSlabSize);
+  EXPECT_TRUE(build(with_cpus(4096, 2 * MiB)).is_whole());
+}
+
+TEST_P(Shapes, ACpuThatFindsNoRoomForAFrontIsServedWithout) {
+  Rig& rig = build(with_cpus(64, 2 * MiB));
+  auto blocks = rig.allocate_many(64);
+  for (int cpu = 1; cpu < 64; ++cpu) {
+    cpu_.move_to(cpu);
+    rig.release(blocks.back());
+    ASSERT_NE(blocks.back() = rig.allocate(64), nullptr) << cpu;
+  }
+  EXPECT_EQ(rig->fronts().of(63), nullptr);
+  rig.release_all(blocks);
+  EXPECT_NE(rig->fronts().of(63), nullptr);
+  EXPECT_TRUE(rig.is_whole());
+}
+
+// A device may be given all of them.
+TEST_P(Shapes, NoMetadataLiesAmongTheBlocksOfAFencedArena) {
+  Rig& rig =
+      build({.nodes = {8 * MiB}, .cpus = std::vector<Shape::Cpu>(256), .boundary_bytes = GiB});
+  char* const first = rig->nodes()[0]->first_block();
+  for (int cpu = 0; cpu < 256; ++cpu) {
+    cpu_.move_to(cpu);
+    const auto blocks = rig.allocate_many(16 << cpu % 8, 100);
+    if (cpu % 64 == 63) std::fill(first, rig.arena().data() + rig.arena().size(), 0xa5);
+    rig.release_all(blocks);
+  }
+  EXPECT_TRUE(rig.is_whole());
+}
+
+// So many that the zone runs out of lines to lend, and the later runs pack their marks.
+TEST_P(Shapes, AnArenaFillsWithTheTiniestBlocksAndEmptiesAgain) {
+  for (const size_t size : {16, 48, 112}) {
+    Rig& rig = build(with_cpus(2, 4 * MiB));
+    auto blocks = rig.allocate_many(size);
+    EXPECT_EQ(blocks.size(), rig.capacity() / kTileSize * (kTileSize / size));
+    std::ranges::shuffle(blocks, std::minstd_rand());
+    const std::vector half(blocks.begin(), blocks.begin() + std::ssize(blocks) / 2);
+    rig.release_all(half);
+    EXPECT_EQ(rig->validate(), "");
+    ASSERT_EQ(rig->allocate_batch(size, blocks.data(), half.size()), half.size());
+    cpu_.move_to(size % 3 == 0);
+    rig.release_all(blocks);
+    EXPECT_NE(rig.allocate_all(), nullptr);
+  }
 }
 
 TEST_P(Shapes, MemoryFreedInOneSizeServesAnotherOnAnotherCpu) {
@@ -119,7 +168,7 @@ TEST_P(Shapes, MemoryFreedInOneSizeServesAnotherOnAnotherCpu) {
   for (const size_t size : {64 * KiB, size_t{64}, 3 * KiB, 40 * KiB, 320 * KiB, size_t{256}}) {
     cpu_.move_to(cpu++ % 4);
     const auto blocks = rig.allocate_many(size);
-    EXPECT_GT(blocks.size() * size, rig.capacity() / 10 * 9) << size;
+    EXPECT_GT(blocks.size() * rounded_size(size), rig.capacity() / 10 * 9) << size;
     rig.release_all(blocks);
   }
   EXPECT_EQ(rig->events.failures.count, 6U);
@@ -133,7 +182,7 @@ TEST_P(Shapes, NoBlockCrossesABoundary) {
     return offset % kBoundary + rig->usable_size(block) > kBoundary;
   };
   EXPECT_EQ(rig.allocate(kBoundary + 1), nullptr);
-  for (const size_t size : {kBoundary, 3 * MiB, 700 * KiB, 224 * KiB}) {
+  for (const size_t size : {kBoundary - 2 * kTileSize, 3 * MiB, 700 * KiB, 224 * KiB}) {
     const auto blocks = rig.allocate_many(size);
     EXPECT_GE(blocks.size(), 7 * (kBoundary / rounded_size(size) * 15 / 16)) << size;
     EXPECT_GE(blocks.size(), 7U) << size;
@@ -162,7 +211,7 @@ TEST_P(Shapes, ExtremeSizesAndAlignmentsFailCleanly) {
     if (aligned != nullptr) rig.release(aligned);
   }
   EXPECT_EQ(errno, 0);
-  EXPECT_EQ(rig.totals().live_bytes, MiB);
+  EXPECT_EQ(rig.totals().live_bytes, rounded_size(MiB));
 }
 
 TEST_P(Shapes, OnlySmallBlocksOfTheOwnNodeHaveAQuickSize) {
@@ -195,20 +244,31 @@ TEST_P(Shapes, ZeroingSkipsMemoryThatWasNeverUsed) {
   Rig& rig = build(with_cpus(1, 32 * MiB));
   void* const block = rig.allocate({.size = 16 * MiB, .zeroed = true});
   unsigned char resident = 1;
-  ASSERT_EQ(mincore(static_cast<char*>(block) + 8 * MiB, 1, &resident), 0);
+  ASSERT_EQ(mincore(rig.arena().data() +
+                        (static_cast<char*>(block) - rig.arena().data()) / MiB * MiB + 8 * MiB,
+                    1, &resident),
+            0);
   EXPECT_EQ(resident, 0);
 }
 
 TEST_P(Shapes, MisuseThatReachesTheRunsAborts) {
   Rig& rig = build(kTwoNodes);
   auto* const large = static_cast<char*>(rig.allocate(MiB));
-  auto* const mid = static_cast<char*>(rig.allocate(8 * KiB));
-  rig.allocate(8 * KiB);
+  auto* const mid = static_cast<char*>(rig.allocate(2 * KiB));
+  rig.allocate(2 * KiB);
   cpu_.move_to(1);  // so that no front takes them
   EXPECT_DEATH(rig.release(large + 16), "not the start of a block");
   EXPECT_DEATH(rig.release(mid + 16), "not the start of a block");
   EXPECT_DEATH(rig.release_all({large, large}), "double free");
   EXPECT_DEATH(rig.release_all({mid, mid}), "double free");
+
+  cpu_.move_to(0);
+  auto blocks = rig.allocate_many(48, 5000);
+  auto* const tiny = static_cast<char*>(std::exchange(blocks[4001], nullptr));
+  for (size_t at = 0; at < blocks.size(); at += 2)
+    rig.release(blocks[at]);  // now their runs collect
+  EXPECT_DEATH(rig.release(tiny + 16), "not the start of a block");
+  EXPECT_DEATH(rig.release_all({tiny, tiny}), "double free");
 }
 
 }  // namespace

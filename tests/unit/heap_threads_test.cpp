@@ -105,7 +105,7 @@ TEST_P(Threads, ShareLargeBlocks) {
       Stamp* const stamp = Stamp::put(block, rig->usable_size(block));
       Stamp* const other = exchange_[random() % 16].exchange(stamp, std::memory_order_acq_rel);
       if (other != nullptr) rig.release(other->remove());
-      if (step % 512 == 0) rig.release_all(rig.allocate_many(rig.capacity(), 1));
+      if (step % 512 == 0) rig.release_all(rig.allocate_many(rig.capacity() - 2 * kTileSize, 1));
     }
   });
   for (auto& place : exchange_) {
@@ -116,7 +116,7 @@ TEST_P(Threads, ShareLargeBlocks) {
 }
 
 // Cached blocks pin all of an empty arena, and several threads at once ask for what only a drain
-// can free. The heap may give up on a thread that stands still, so a slow round proves nothing.
+// can free. One that is preempted keeps a block at most, which leaves the others enough.
 TEST_P(Threads, DoNotGrowWhileAnotherIsMakingRoom) {
   constexpr size_t kSize = 4 * MiB;
   constexpr unsigned kThreads = 3;
@@ -124,24 +124,41 @@ TEST_P(Threads, DoNotGrowWhileAnotherIsMakingRoom) {
     Rig rig(GetParam(), {.nodes = {32 * MiB}, .reserve_bytes = GiB});
     in_threads(1, [&](unsigned) {
       migrate_to(cpus_[round % cpus_.size()]);
-      std::vector<void*> blocks(rig.capacity() / 10 * 9 / (2 * KiB));
-      for (size_t at = 0; at < blocks.size(); ++at)
-        blocks[at] = rig.allocate(2 * KiB - at % 4 * 128);
-      std::ranges::shuffle(blocks, std::minstd_rand(round));
-      rig.release_all(blocks);
+      auto blocks = rig.allocate_many(2 * KiB, rig.capacity() / 10 * 9 / (2 * KiB));
+      // Straight onto the stack, where no sweep finds them.
+      const size_t step = blocks.size() / 16;
+      for (size_t at = 0; at < blocks.size(); ++at) {
+        if (at % step != 0) rig.release(blocks[at]);
+      }
+      for (size_t at = 0; at < blocks.size(); at += step) {
+        auto& fronts = const_cast<Fronts&>(rig->fronts());
+        while (!fronts.push_batch(rig.front(), class_of(2 * KiB), &blocks[at], 1)) continue;
+      }
     });
+    ASSERT_EQ(rig->nodes()[0]->arena.space.map().find_lowest(kSize / kTileSize), kNone);
     std::atomic<unsigned> ready = 0;
-    std::atomic<bool> slow = false;
     in_threads(kThreads, [&](unsigned index) {
       migrate_to(cpus_[index % cpus_.size()]);
       for (++ready; ready != kThreads;) std::this_thread::yield();
-      const int64_t start = os::now_ns();
       EXPECT_NE(rig.allocate(kSize), nullptr);
-      if (os::now_ns() - start >= Turn::kPatienceNs) slow = true;
     });
-    EXPECT_TRUE(slow || rig->events.growths.count == 0) << round;
+    EXPECT_EQ(rig->events.growths.count, 0U) << round;
     EXPECT_EQ(rig->validate(), "");
   }
+}
+
+// Both count the same runs down, and none of those may stay for a lost count.
+TEST_P(Threads, RetireTheRunsThatTheyEmptyTogether) {
+  Rig rig(GetParam(), {.nodes = {64 * MiB}});
+  const auto blocks = rig.allocate_many(256, 160'000);
+  std::atomic<size_t> next = 0;
+  in_threads(2, [&](unsigned index) {
+    migrate_to(cpus_[index % cpus_.size()]);
+    for (size_t at = 0; (at = next++) < blocks.size();) rig.release(blocks[at]);
+  });
+  EXPECT_LE(rig.totals().active_bytes, blocks.size() * 256 / 4);
+  EXPECT_NE(rig.allocate_all(), nullptr);
+  EXPECT_EQ(rig->validate(), "");
 }
 
 // Sees each block's node. Only the thread itself changes its CPU, so it knows where it is.
@@ -262,7 +279,7 @@ class Victim {
         rang_ = false;
         alarm.once(5'000 + churn.below(60'000));
         // Never to be had, but only a drain of every front shows that.
-        if (churn.below(16) == 0) allocate(rig_.capacity());
+        if (churn.below(16) == 0) allocate(rig_.capacity() - 2 * kTileSize);
         while (!rang_) churn.step();
       }
     });

@@ -17,11 +17,9 @@ endforeach
 heap_test_deps = [gtest_dep, threads_dep, report_dep, cpp.find_library('rapidcheck')]
 heap_test_options = ['optimization=1', 'unity_size=100']
 heap_tests = static_library('heap_tests',
-  'heap_block_bits_test.cpp',
-  'heap_caches_test.cpp', 'heap_damage_test.cpp', 'heap_front_policy_test.cpp',
-  'heap_growth_test.cpp', 'heap_large_test.cpp', 'heap_runs_test.cpp', 'heap_sequences_test.cpp',
-  'heap_shapes_test.cpp', 'heap_slack_test.cpp', 'heap_space_test.cpp', 'heap_threads_test.cpp',
-  'heap_turn_test.cpp',
+  'heap_caches_test.cpp', 'heap_classes_test.cpp', 'heap_damage_test.cpp', 'heap_growth_test.cpp',
+  'heap_large_test.cpp', 'heap_sequences_test.cpp', 'heap_shapes_test.cpp', 'heap_sharing_test.cpp',
+  'heap_threads_test.cpp',
   include_directories: src_inc, dependencies: heap_test_deps,
   override_options: heap_test_options + 'unity=on')
 heap_programs = {

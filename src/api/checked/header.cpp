@@ -14,20 +14,11 @@ constexpr unsigned char kCanary = 0xca;
 constexpr unsigned char kPoison = 0xdf;
 
 // The start of a stretch of the heap that reaches `address` and can be read, or null. A wild
-// pointer must get its diagnosis, not a SIGSEGV, and growth is only sure to be mapped where in use.
+// pointer must get its diagnosis, not a SIGSEGV, and growth is mapped only here and there.
 const char* readable_from(const char* address) {
-  const process::Arena* const arena = process::arena_of(address);
-  const heap::Node* const node = arena ? arena->heap.node_of(address) : nullptr;
-  if (node == nullptr) return process::bootstrap::contains(address) ? address : nullptr;
-  if (node->arena.contains(address)) return node->arena.address_of(0);
-
-  const heap::Zone& zone = node->growth.zone;
-  size_t slab = zone.slab_of(address);
-  if (heap::is_small(zone.tag_of(address))) return zone.address_of(slab);
-  while (slab != 0 && zone.tag_of(zone.address_of(slab)) == heap::kNoTag) --slab;
-  const char* const start = zone.address_of(slab);
-  const bool large = zone.tag_of(start) == heap::kLargeTag;
-  return large && address < start + zone.usable_size(start) ? start : nullptr;
+  if (process::arena_of(address) != nullptr)
+    return address - reinterpret_cast<uintptr_t>(address) % kHugePage;
+  return process::bootstrap::contains(address) ? address : nullptr;
 }
 
 Header* header_before(const void* block) {

@@ -3,20 +3,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "heap/growth_steps.hpp"
-
 namespace hugeslab::cli {
 namespace {
 
 size_t need_of(const report::Arena& arena) {
   size_t need = 0;
   for (const report::Node& node : arena.nodes) {
-    // The peak leaves out holes that no later block fitted into. Growth shows them, once its last
-    // step, which may be all but unused, is taken off.
-    const uint64_t last_step = heap::growth_step(node.grown_reach_bytes);
-    const uint64_t outgrown = node.grown_reach_bytes > last_step
-                                  ? node.arena_bytes + node.grown_reach_bytes - last_step
-                                  : 0;
+    // The peak leaves out gaps that no later block fitted into. Growth shows them, once the last
+    // SuperSlab at each of its ends, which may be all but unused, is taken off.
+    const uint64_t reach = less(node.grown_reach_bytes, 2 * kHugePage);
+    const uint64_t outgrown = reach != 0 ? node.arena_bytes + reach : 0;
     const uint64_t room = std::max(node.peak_bytes, outgrown);
     // Growth keeps its metadata outside. A larger arena spends a smaller share on it than this one.
     const uint64_t beyond = room - std::min(room, node.arena_bytes);

@@ -6,47 +6,55 @@
 // the front takes its address from that distance, and so is ordered after the load of it.
 #pragma once
 
+#include <arm_neon.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 
+#include <atomic>
 #include <cstdint>
 
 #define HUGESLAB_SECTIONS
+#define HUGESLAB_TOP_BITS
 
 namespace hugeslab::os::arch {
 
 inline constexpr uint32_t kRseqSignature = 0xd428bc00;  // brk #0x45e0
 
-// Opens a section, and leaves the CPU's front in %[front] and spoils %[scratch]. The label 2
-// follows the committing store.
-#define HUGESLAB_BEGIN                                 \
+// Arms a section that runs from the label 1 to the label 2, which follows the committing store. Its
+// abort label lies in the function, whose unwind entry covers it.
+#define HUGESLAB_ARM                                   \
   ".pushsection .data.rel.ro.rseq, \"aw?\"\n"          \
   ".balign 32\n"                                       \
   "3: .quad 0, 1f, 2f - 1f, 4f\n" /* struct rseq_cs */ \
   ".popsection\n"                                      \
-  ".pushsection .text.rseq_abort, \"ax?\"\n"           \
-  ".balign 4\n"                                        \
+  "b 0f\n"                                             \
   ".inst %c[signature]\n"                              \
   "4: b %l[missed]\n"                                  \
-  ".popsection\n"                                      \
-  "adrp %[scratch], 3b\n"                              \
+  "0: adrp %[scratch], 3b\n"                           \
   "add %[scratch], %[scratch], :lo12:3b\n"             \
-  "str %[scratch], [%[rseq], %c[rseq_cs]]\n"           \
-  "1: ldrsw %[scratch], [%[rseq], %c[cpu_id]]\n"       \
-  "ldr %[front], [%[distances], %[scratch], lsl 3]\n"  \
+  "str %[scratch], [%[rseq], %c[rseq_cs]]\n"
+
+// Opens one, and leaves the CPU's front in %[front].
+#define HUGESLAB_BEGIN(cpu)              \
+  HUGESLAB_ARM                           \
+  "1: ldrsw %[" #cpu                     \
+  "], [%[rseq], %c[cpu_id]]\n"           \
+  "ldr %[front], [%[distances], %[" #cpu \
+  "], lsl 3]\n"                          \
   "add %[front], %[fronts], %[front]\n"
 
-#define HUGESLAB_INPUTS                                                                      \
-  [rseq] "r"(static_cast<char*>(__builtin_thread_pointer()) + area), [fronts] "r"(fronts),   \
-      [distances] "r"(static_cast<char*>(fronts) + kAt.distances),                           \
-      [signature] "i"(size_t{kRseqSignature}), [rseq_cs] "i"(kRseqCs), [cpu_id] "i"(kCpuId), \
-      [top] "i"(kAt.stacks)
+#define HUGESLAB_AREA                                                \
+  [rseq] "r"(static_cast<char*>(__builtin_thread_pointer()) + area), \
+      [signature] "i"(size_t{kRseqSignature}), [rseq_cs] "i"(kRseqCs), [cpu_id] "i"(kCpuId)
+#define HUGESLAB_INPUTS                \
+  HUGESLAB_AREA, [fronts] "r"(fronts), \
+      [distances] "r"(static_cast<char*>(fronts) + kAt.distances), [top] "i"(kAt.stacks)
 
 template <Offsets kAt>
 [[gnu::always_inline]] inline bool pop(ptrdiff_t area, void* fronts, size_t tag, void*& block) {
   size_t front, scratch, stack;
   asm volatile goto(
-      HUGESLAB_BEGIN
+      HUGESLAB_BEGIN(scratch)
       "add %[stack], %[front], %[tag], lsl 3\n"
       "ldr %w[scratch], [%[stack], %c[top]]\n"
       "ldr %[block], [%[front], %[scratch], lsl 3]\n"
@@ -67,32 +75,40 @@ missed:
 }
 
 template <Offsets kAt>
-[[gnu::always_inline]] inline bool push(ptrdiff_t area, void* fronts, size_t tile, void* block) {
+[[gnu::always_inline]] inline Pushed push(Found& found, void* block) {
   static_assert(kAt.tile_count == kAt.first_tile + 8, "one ldp loads both");
-  size_t front, scratch, bound;
+  const ptrdiff_t area = found.area;
+  void* const fronts = found.front;
+  void* front;
+  size_t tile = found.tile, cpu, tag, scratch, bound, stack;
   asm volatile goto(
-      HUGESLAB_BEGIN
+      HUGESLAB_BEGIN(cpu)
       "ldp %[scratch], %[bound], [%[front], %c[first_tile]]\n"
       "sub %[tile], %[tile], %[scratch]\n"
       "cmp %[tile], %[bound]\n"
       "b.hs %l[missed]\n"
       "ldr %[scratch], [%[front], %c[tags]]\n"
-      "ldrb %w[scratch], [%[scratch], %[tile]]\n"
-      "add %[tile], %[front], %[scratch], lsl 3\n"  // now the stack
-      "ldp %w[scratch], %w[bound], [%[tile], %c[top]]\n"
+      "ldrb %w[tag], [%[scratch], %[tile]]\n"
+      "add %[stack], %[front], %[tag], lsl 3\n"
+      "ldp %w[scratch], %w[bound], [%[stack], %c[top]]\n"
       "cmp %w[scratch], %w[bound]\n"
-      "b.hs %l[missed]\n"
+      "b.hs %l[full]\n"
       "add %w[scratch], %w[scratch], 1\n"
       "str %[block], [%[front], %[scratch], lsl 3]\n"
-      "str %w[scratch], [%[tile], %c[top]]\n"
+      "str %w[scratch], [%[stack], %c[top]]\n"
       "2:\n"
-      : [front] "=&r"(front), [scratch] "=&r"(scratch), [bound] "=&r"(bound), [tile] "+&r"(tile)
+      : [front] "=&r"(front), [tile] "+&r"(tile), [cpu] "=&r"(cpu),
+        [tag] "=&r"(tag), [scratch] "=&r"(scratch), [bound] "=&r"(bound), [stack] "=&r"(stack)
       : HUGESLAB_INPUTS, [block] "r"(block), [first_tile] "i"(kAt.first_tile), [tags] "i"(kAt.tags)
       : "cc", "memory"
-      : missed);
-  return true;
+      : missed, full);
+  asm volatile("");  // GCC before 12.4 may misplace the outputs of a goto that ends a block
+  return Pushed::kYes;
+full:
+  found = {area, front, tile, cpu, tag};
+  return Pushed::kFull;
 missed:
-  return false;
+  return Pushed::kNo;
 }
 
 // `to` and `from` don't come from the distance, so here it takes an acquire: a load of a slot could
@@ -102,7 +118,7 @@ template <Offsets kAt>
                                         size_t tag, uint32_t old_top, uint32_t new_top, void** to,
                                         void* const* from, size_t count) {
   size_t front, scratch, second;
-  asm volatile goto(HUGESLAB_BEGIN
+  asm volatile goto(HUGESLAB_BEGIN(scratch)
                     "cmp %[front], %[expected]\n"  // so also the same node
                     "b.ne %l[missed]\n"
                     "add %[front], %[front], %[tag], lsl 3\n"
@@ -132,8 +148,45 @@ missed:
   return false;
 }
 
+[[gnu::always_inline]] inline bool add(ptrdiff_t area, uint32_t cpu, void* count,
+                                       ptrdiff_t amount) {
+  size_t scratch;
+  asm volatile goto(HUGESLAB_ARM
+                    "1: ldr %w[scratch], [%[rseq], %c[cpu_id]]\n"
+                    "cmp %w[scratch], %w[cpu]\n"
+                    "b.ne %l[missed]\n"
+                    "ldr %[scratch], [%[count]]\n"
+                    "add %[scratch], %[scratch], %[amount]\n"
+                    "str %[scratch], [%[count]]\n"
+                    "2:\n"
+                    : [scratch] "=&r"(scratch)
+                    : HUGESLAB_AREA, [cpu] "r"(cpu), [amount] "r"(amount), [count] "r"(count)
+                    : "cc", "memory"
+                    : missed);
+  return true;
+missed:
+  return false;
+}
+
+#undef HUGESLAB_ARM
 #undef HUGESLAB_BEGIN
+#undef HUGESLAB_AREA
 #undef HUGESLAB_INPUTS
+
+// Of each byte of a cache line, plus `addend`, as if by sequentially consistent loads.
+inline uint64_t top_bits(const uint8_t* line, uint8_t addend) {
+  const uint8x16_t weights = vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201));
+  const auto quarter = [&](size_t index) {
+    const uint8x16_t bytes = vaddq_u8(vld1q_u8(line + 16 * index), vdupq_n_u8(addend));
+    return vandq_u8(vcltzq_s8(vreinterpretq_s8_u8(bytes)), weights);
+  };
+  // Only an acquiring load waits for an earlier releasing store.
+  __atomic_load_n(line, __ATOMIC_SEQ_CST);
+  const uint8x16_t sums =
+      vpaddq_u8(vpaddq_u8(quarter(0), quarter(1)), vpaddq_u8(quarter(2), quarter(3)));
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(sums, sums)), 0);
+}
 
 // There is no vfork call, only clone(CLONE_VM | CLONE_VFORK | SIGCHLD) on the same stack.
 static_assert(SYS_clone == 220);

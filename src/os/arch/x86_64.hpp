@@ -1,15 +1,18 @@
 // x86-64's part of os/arch.hpp.
 #pragma once
 
+#include <emmintrin.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <cstdint>
 #include <span>
 
 #define HUGESLAB_SECTIONS
+#define HUGESLAB_TOP_BITS
 #define HUGESLAB_USER_DISPATCH
 #define HUGESLAB_FRAME_RULES
 
@@ -17,31 +20,43 @@ namespace hugeslab::os::arch {
 
 inline constexpr uint32_t kRseqSignature = 0x53053053;
 
-// Opens a section, and turns %[front] from the address of the Fronts into that of the CPU's front.
-// The label 2 follows the committing store.
-#define HUGESLAB_BEGIN                                                        \
-  ".pushsection .data.rel.ro.rseq, \"aw?\"\n"                                 \
-  ".balign 32\n"                                                              \
-  "3: .quad 0, 1f, 2f - 1f, 4f\n" /* struct rseq_cs */                        \
-  ".popsection\n"                                                             \
-  ".pushsection .text.rseq_abort, \"ax?\"\n"                                  \
-  ".byte 0x0f, 0xb9, 0x3d\n" /* makes the signature a trapping instruction */ \
-  ".long %c[signature]\n"                                                     \
-  "4: jmp %l[missed]\n"                                                       \
-  ".popsection\n"                                                             \
-  "lea 3b(%%rip), %q[scratch]\n"                                              \
-  "mov %q[scratch], %%fs:%c[rseq_cs](%[rseq])\n"                              \
-  "1: movslq %%fs:%c[cpu_id](%[rseq]), %q[scratch]\n"                         \
-  "add %c[distance](%[front], %q[scratch], 8), %[front]\n"
+// Arms a section that runs from the label 1 to the label 2, which follows the committing store.
+//
+// A signal that aborts it finds the thread at a jump outside its function. To an unwinder that is a
+// frame of no size, which returns to the jump's target: rip + 5 + *(int32_t*)(rip + 1).
+#define HUGESLAB_ARM                                                                      \
+  ".pushsection .data.rel.ro.rseq, \"aw?\"\n"                                             \
+  ".balign 32\n"                                                                          \
+  "3: .quad 0, 1f, 2f - 1f, 4f\n" /* struct rseq_cs */                                    \
+  ".popsection\n"                                                                         \
+  ".pushsection .text.rseq_abort, \"ax?\"\n"                                              \
+  ".byte 0x0f, 0xb9, 0x3d\n" /* makes the signature a trapping instruction */             \
+  ".long %c[signature]\n"                                                                 \
+  ".cfi_startproc\n"                                                                      \
+  ".cfi_signal_frame\n"                                                                   \
+  ".cfi_def_cfa_offset 0\n"                                                               \
+  ".cfi_escape 0x16, 16, 13, 0x80, 1, 0x94, 4, 8, 32, 0x24, 8, 32, 0x26, 0x80, 5, 0x22\n" \
+  "4: jmp %l[missed]\n"                                                                   \
+  ".cfi_endproc\n"                                                                        \
+  ".popsection\n"                                                                         \
+  "lea 3b(%%rip), %q[scratch]\n"                                                          \
+  "mov %q[scratch], %%fs:%c[rseq_cs](%[rseq])\n"
 
-#define HUGESLAB_INPUTS                                                                            \
-  [rseq] "r"(area), [signature] "i"(kRseqSignature), [rseq_cs] "i"(kRseqCs), [cpu_id] "i"(kCpuId), \
-      [distance] "i"(kAt.distances), [top] "i"(kAt.stacks)
+// Opens one, and turns %[front] from the address of the Fronts into that of the CPU's front.
+#define HUGESLAB_BEGIN(cpu)                      \
+  HUGESLAB_ARM                                   \
+  "1: movslq %%fs:%c[cpu_id](%[rseq]), %q[" #cpu \
+  "]\n"                                          \
+  "add %c[distance](%[front], %q[" #cpu "], 8), %[front]\n"
+
+#define HUGESLAB_AREA \
+  [rseq] "r"(area), [signature] "i"(kRseqSignature), [rseq_cs] "i"(kRseqCs), [cpu_id] "i"(kCpuId)
+#define HUGESLAB_INPUTS HUGESLAB_AREA, [distance] "i"(kAt.distances), [top] "i"(kAt.stacks)
 
 template <Offsets kAt>
 [[gnu::always_inline]] inline bool pop(ptrdiff_t area, void* front, size_t tag, void*& block) {
   size_t scratch;
-  asm volatile goto(HUGESLAB_BEGIN
+  asm volatile goto(HUGESLAB_BEGIN(scratch)
                     "mov %c[top](%[front], %[tag], 8), %k[scratch]\n"
                     "mov (%[front], %[scratch], 8), %[block]\n"
                     "test %[block], %[block]\n"
@@ -61,29 +76,36 @@ missed:
 }
 
 template <Offsets kAt>
-[[gnu::always_inline]] inline bool push(ptrdiff_t area, void* front, size_t tile, void* block) {
-  size_t scratch;
-  asm volatile goto(HUGESLAB_BEGIN
-                    "sub %c[first_tile](%[front]), %[tag]\n"
-                    "cmp %c[tile_count](%[front]), %[tag]\n"
+[[gnu::always_inline]] inline Pushed push(Found& found, void* block) {
+  const ptrdiff_t area = found.area;
+  void* front = found.front;
+  size_t tile = found.tile, cpu, tag, scratch;
+  asm volatile goto(HUGESLAB_BEGIN(cpu)
+                    "sub %c[first_tile](%[front]), %[tile]\n"
+                    "cmp %c[tile_count](%[front]), %[tile]\n"
                     "jae %l[missed]\n"
                     "mov %c[tags](%[front]), %[scratch]\n"
-                    "movzbl (%[scratch], %[tag]), %k[tag]\n"
+                    "movzbl (%[scratch], %[tile]), %k[tag]\n"
                     "mov %c[top](%[front], %[tag], 8), %k[scratch]\n"
                     "cmp %c[top] + 4(%[front], %[tag], 8), %k[scratch]\n"
-                    "jae %l[missed]\n"
+                    "jae %l[full]\n"
                     "inc %k[scratch]\n"
                     "mov %[block], (%[front], %[scratch], 8)\n"
                     "mov %k[scratch], %c[top](%[front], %[tag], 8)\n"
                     "2:\n"
-                    : [front] "+&r"(front), [scratch] "=&r"(scratch), [tag] "+&r"(tile)
+                    : [front] "+&r"(front), [tile] "+&r"(tile), [cpu] "=&r"(cpu),
+                      [tag] "=&r"(tag), [scratch] "=&r"(scratch)
                     : HUGESLAB_INPUTS, [block] "r"(block), [first_tile] "i"(kAt.first_tile),
                       [tile_count] "i"(kAt.tile_count), [tags] "i"(kAt.tags)
                     : "cc", "memory"
-                    : missed);
-  return true;
+                    : missed, full);
+  asm volatile("");  // GCC before 12.4 may misplace the outputs of a goto that ends a block
+  return Pushed::kYes;
+full:
+  found = {area, front, tile, cpu, tag};
+  return Pushed::kFull;
 missed:
-  return false;
+  return Pushed::kNo;
 }
 
 template <Offsets kAt>
@@ -91,7 +113,7 @@ template <Offsets kAt>
                                         size_t tag, uint32_t old_top, uint32_t new_top, void** to,
                                         void* const* from, size_t count) {
   size_t scratch;
-  asm volatile goto(HUGESLAB_BEGIN
+  asm volatile goto(HUGESLAB_BEGIN(scratch)
                     "cmp %[front], %[expected]\n"  // so also the same node
                     "jne %l[missed]\n"
                     "cmp %[old_top], %c[top](%[front], %[tag], 8)\n"
@@ -118,8 +140,42 @@ missed:
   return false;
 }
 
+[[gnu::always_inline]] inline bool add(ptrdiff_t area, uint32_t cpu, void* count,
+                                       ptrdiff_t amount) {
+  size_t scratch;
+  asm volatile goto(HUGESLAB_ARM
+                    "1: cmp %[cpu], %%fs:%c[cpu_id](%[rseq])\n"
+                    "jne %l[missed]\n"
+                    "addq %[amount], %[count]\n"
+                    "2:\n"
+                    : [scratch] "=&r"(scratch)
+                    : HUGESLAB_AREA, [cpu] "r"(cpu), [amount] "er"(amount),
+                      [count] "m"(*static_cast<uint64_t*>(count))
+                    : "cc", "memory"
+                    : missed);
+  return true;
+missed:
+  return false;
+}
+
+#undef HUGESLAB_ARM
 #undef HUGESLAB_BEGIN
+#undef HUGESLAB_AREA
 #undef HUGESLAB_INPUTS
+
+// Of each byte of a cache line, plus `addend`. On x86-64 these are sequentially consistent loads.
+inline uint64_t top_bits(const uint8_t* line, uint8_t addend) {
+  const __m128i addends = _mm_set1_epi8(static_cast<char>(addend));
+  const auto quarter = [&](int index) {
+    const __m128i bytes = _mm_load_si128(reinterpret_cast<const __m128i*>(line) + index);
+    return uint64_t{static_cast<uint32_t>(_mm_movemask_epi8(_mm_add_epi8(bytes, addends)))}
+           << 16 * index;
+  };
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  const uint64_t bits = quarter(0) | quarter(1) | quarter(2) | quarter(3);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return bits;
+}
 
 static_assert(SYS_vfork == 58);
 #define HUGESLAB_VFORK          \

@@ -1,10 +1,10 @@
 // Several sets of small integers, each a tree of bitmaps: a bit above says that the word below has
 // a member. A search costs the height of the tree, however large the heap.
 //
-// Members are hints. Whoever finds one must still win the thing itself, so an extra member is
-// harmless. A missing one hides memory; every update therefore ends by looking again at what it
-// summarises. That is a store followed by a load of another word, on both sides of each race,
-// which is why all of these operations are sequentially consistent.
+// A member belongs to the one thread that erases it. A missing bit above it would hide it, so every
+// update ends by looking again at what it summarises. That is a store followed by a load of another
+// word, on both sides of each race, which is why all of these operations are sequentially
+// consistent.
 #pragma once
 
 #include <bit>
@@ -14,7 +14,7 @@
 
 namespace hugeslab::heap {
 
-class HintSets {
+class BitSets {
  public:
   using Word = std::atomic<uint64_t>;
 
@@ -30,17 +30,16 @@ class HintSets {
     } while (words > 1);
   }
 
-  std::span<Word> leaves(size_t members) const {
-    return {levels_[0], ceil_div(members, 64) * sets_};
-  }
-
-  bool contains(unsigned set, size_t member) const {
-    return (word(0, set, member).load() & bit(member)) != 0;
+  std::span<Word> leaves(size_t first, size_t count) const {
+    return {&word(0, 0, first), ceil_div(count, 64) * sets_};
   }
 
   void prefetch(unsigned set, size_t member) const { __builtin_prefetch(&word(0, set, member), 1); }
 
-  void insert(unsigned set, size_t member) { mark(0, set, member); }
+  void insert(unsigned set, size_t member) {
+    HUGESLAB_ASSERT(set < sets_ && (word(0, set, member).load() & bit(member)) == 0);
+    mark(0, set, member);
+  }
 
   // True for the one caller that removed it.
   bool erase(unsigned set, size_t member) {
@@ -57,7 +56,8 @@ class HintSets {
     return true;
   }
 
-  size_t highest(unsigned set) const { return find(set, root_, 0); }
+  // Of the members below `end`, or kNone.
+  size_t highest(unsigned set, size_t end = kNone) const { return find(set, root_, 0, end); }
 
  private:
   static constexpr uint64_t bit(size_t index) { return uint64_t{1} << index % 64; }
@@ -86,11 +86,13 @@ class HintSets {
     }
   }
 
-  size_t find(unsigned set, unsigned level, size_t first) const {
+  size_t find(unsigned set, unsigned level, size_t first, size_t end) const {
     for (uint64_t bits = word(level, set, first).load(); bits != 0;) {
       const size_t index = first + std::bit_width(bits) - 1;
-      const size_t found = level == 0 ? index : find(set, level - 1, index * 64);
-      if (found != kNone) return found;
+      if (index << 6 * level < end) {
+        const size_t found = level == 0 ? index : find(set, level - 1, index * 64, end);
+        if (found != kNone) return found;
+      }
       bits &= ~bit(index);
     }
     return kNone;

@@ -1,0 +1,30 @@
+// A cache line of bytes that threads write one by one, and read all at once.
+#pragma once
+
+#include "heap/layout.hpp"
+#include "os/rseq.hpp"
+
+namespace hugeslab::heap {
+
+struct alignas(kCacheLine) ByteLine {
+  // The index may run on into the lines that follow.
+  std::atomic_ref<uint8_t> byte(size_t index) { return std::atomic_ref(bytes()[index]); }
+  std::atomic_ref<uint64_t> word(size_t index) { return std::atomic_ref(words[index]); }
+  uint8_t* bytes() { return reinterpret_cast<uint8_t*>(words); }
+
+  // A bit for each byte that is at least `value`. Neither is over 127, or both are at most 128.
+  uint64_t at_least(unsigned value) {
+#if defined(HUGESLAB_TOP_BITS) && !defined(HUGESLAB_TSAN)
+    return os::arch::top_bits(bytes(), 128 - value);
+#else
+    uint64_t bits = 0;
+    for (size_t index = 0; index < 64; ++index)
+      bits |= uint64_t{byte(index).load() >= value} << index;
+    return bits;
+#endif
+  }
+
+  uint64_t words[8];
+};
+
+}  // namespace hugeslab::heap
