@@ -1,161 +1,194 @@
-/* src/heap/free_map.cpp and max_tree.hpp: threads claim and release spans of a free map, and keep
- * up the tree that says how long a span can start in each word. Here a word is one unit, so every
- * longer claim takes several steps and may have to roll back. A cell of the tree has two entries.
+/* src/heap/free_map.cpp and max_tree.hpp: threads claim and release spans of a free map, while the
+ * dead ends of searches lower the tree that says how long a span can start in each word. A word has
+ * one or two units here, and a line of the tree has two entries.
  *
- * Shown: no unit has two owners or none; of claims that overlap, one succeeds; and at rest no entry
- * of the tree is too low.
+ * Shown: a claim wins all of its units or none, and no unit has two owners; of claims that overlap,
+ * one succeeds; and at rest the tree hides no free span.
  */
-#if defined(SHAPE_two_threads)
+#if defined(SHAPE_parts_of_words)
 #define THREADS 2
-#define UNITS 3
-#define PER_LEAF 2
-#define LONGEST_CALL 3
+#define WORDS 2
+#define BITS 2
+#define LONGEST 3
+#define LEVELS 2
+#elif defined(SHAPE_whole_words)
+#define THREADS 2
+#define WORDS 3
+#define BITS 1
+#define LONGEST 2
+#define LEVELS 3
 #elif defined(SHAPE_three_threads)
 #define THREADS 3
-#define UNITS 2
-#define PER_LEAF 1
-#define LONGEST_CALL 1
+#define WORDS 2
+#define BITS 1
+#define LONGEST 2
+#define LEVELS 2
 #endif
 
-#define ROOT 2
-#define ENTRY(bytes, index) ((bytes) >> 2 * (index) & 3)
-#define WITH(bytes, index, value) ((bytes) & ~(3 << 2 * (index)) | (value) << 2 * (index))
+#define UNITS (WORDS * BITS)
+#define MIN(a, b) ((a) < (b) -> (a) : (b))
 #define MAX(a, b) ((a) > (b) -> (a) : (b))
-#define GREATEST(bytes) MAX(ENTRY(bytes, 0), ENTRY(bytes, 1))
-#define IS_FREE(unit) (free >> (unit) & 1)
 #define SPAN(first, last) ((2 << (last)) - (1 << (first)))
+#define WORD(word) SPAN((word) * BITS, (word) * BITS + BITS - 1)
+#define MASK(word) (SPAN(first, last) & WORD(word))
+#define IS_FREE(unit) (free >> (unit) & 1)
+#define AT(level, index) hint[(level) * 4 + (index)]
+#define RAISE(level, index, value) AT(level, index) = MAX(AT(level, index), MIN(value, LONGEST))
 
-byte free;    /* a bit for each word of the map */
-byte cell[3]; /* two leaves, and the root */
+byte free; /* a bit for each unit */
+byte hint[LEVELS * 4];
 
 /* For the checks. */
 byte owned, free_at_first;
 bool claim_won, claim_lost, claim_was_hopeless;
 byte started, finished;
 
-/* One load for each word of the map. */
+/* These two make one load for each word, and move `end` or `start` over the free units. */
 inline free_from(unit) {
-  end = unit;
   do
-  :: atomic { IS_FREE(end); end++ }
-  :: !IS_FREE(end) -> break
+  :: atomic {
+      do
+      :: IS_FREE(end) -> end++; if :: end % BITS == 0 -> break :: else fi
+      :: else -> stop = true; break
+      od;
+      if :: stop || end - (unit) >= LONGEST || end == UNITS -> stop = false; break :: else fi
+    }
   od
 }
 
 inline free_below() {
-#ifndef BUG_the_words_below_are_forgotten
   do
-  :: atomic { first != 0 && IS_FREE(first - 1); first-- }
-  :: else -> break
+  :: atomic {
+      do
+      :: start != 0 && IS_FREE(start - 1) -> start--; if :: start % BITS == 0 -> break :: else fi
+      :: else -> stop = true; break
+      od;
+      if :: stop || first - start >= LONGEST || start == 0 -> stop = false; break :: else fi
+    }
   od
-#else
-  skip
-#endif
 }
 
-#define IN_LEAF(unit) ((unit) <= last && (unit) / PER_LEAF == first / PER_LEAF)
-
-inline next_leaf() { first = (first / PER_LEAF + 1) * PER_LEAF; wrote = false }
-
-inline raise_entry(which, index, value) {
-#ifdef BUG_a_release_may_lower
-  cell[which] = WITH(cell[which], index, value)
-#else
-  wrote = wrote || ENTRY(cell[which], index) < value;
-  cell[which] = WITH(cell[which], index, MAX(ENTRY(cell[which], index), value))
-#endif
+/* A loop of compare-and-swap that only raises acts at one instant. */
+inline raise_from() {
+  do
+  :: atomic { level < LEVELS; RAISE(level, index, value); level++; index = index / 2 }
+  :: atomic { level == LEVELS; level = 0; index = 0; value = 0; break }
+  od
 }
 
-/* Its compare-and-swap depends on nothing but the cell, so it acts at one instant. */
 inline raise() {
   do
   :: atomic {
-      first <= last;
-      raise_entry(first / PER_LEAF, first % PER_LEAF, end - first);
-      if
-      :: IN_LEAF(first + 1) -> raise_entry(first / PER_LEAF, 1, end - first - 1)
-      :: else
-      fi;
-      wrote = false
-    };
-    atomic { raise_entry(ROOT, first / PER_LEAF, end - first); next_leaf() }
-  :: first > last -> break
-  od
-}
-
-inline look_at_words() {
-  atomic { wanted = seen; at = first };
-  do
-  :: IN_LEAF(at) ->
-    free_from(at);
-    atomic { wanted = WITH(wanted, at % PER_LEAF, end - at); end = 0; at++ }
-  :: atomic { else; at = 0 }; break
-  od
-}
-
-inline look_at_leaf() { wanted = WITH(seen, first / PER_LEAF, GREATEST(cell[first / PER_LEAF])) }
-
-inline settle(which, is_leaf) {
-  atomic { seen = cell[which]; wrote = false };
-  do
-  :: if
-    :: is_leaf -> look_at_words()
-    :: else -> look_at_leaf()
-    fi;
-    if
-    :: atomic { wanted == seen; wanted = 0; seen = 0 }; break
-    :: atomic { wanted != seen && cell[which] != seen; seen = cell[which]; wanted = 0 }
-    :: atomic {
-        wanted != seen && cell[which] == seen;
-        cell[which] = wanted; seen = wanted; wanted = 0; wrote = true
-      };
-#if defined(BUG_no_second_look_at_the_words)
-      if :: is_leaf -> break :: else fi
-#elif defined(BUG_no_second_look_at_the_leaf)
-      if :: !is_leaf -> break :: else fi
+      word <= last / BITS;
+      value = end - MAX(start, word * BITS); level = 1; index = word / 2;
+      do
+      :: word <= last / BITS && word / 2 == index ->
+#ifdef BUG_a_release_may_lower
+        AT(0, word) = 0;
 #endif
-    fi
+        RAISE(0, word, end - MAX(start, word * BITS)); word++
+      :: else -> break
+      od
+    };
+    raise_from()
+  :: word > last / BITS -> break
   od
+}
+
+/* The words between the first and the last are stored plainly. */
+inline set_bits() {
+  do
+  :: atomic {
+      word <= last / BITS;
+      assert((free & MASK(word)) == 0);
+#ifdef BUG_part_of_a_word_is_stored
+      free = (word != last / BITS -> free & ~WORD(word) : free) | MASK(word);
+#else
+      free = (word != first / BITS && word != last / BITS -> free & ~WORD(word) : free) | MASK(word);
+#endif
+      word++
+    }
+  :: atomic { word > last / BITS; word = 0; start = first; end = last; break }
+  od
+}
+
+/* Of the word `first`. It is loaded again for the span at its top. */
+inline hint_for(result) {
+  atomic {
+    start = free & WORD(first);
+    result = (start == WORD(first) -> BITS : start != 0);
+    end = first * BITS + BITS - 1;
+    start = (start == WORD(first) -> first * BITS : (IS_FREE(end) -> end : UNITS));
+    end = start
+  };
+  if
+  :: start != UNITS -> free_from(start)
+  :: else
+  fi;
+  atomic { result = MIN(MAX(result, end - start), LONGEST); start = 0; end = 0 }
 }
 
 inline correct() {
-  free_below();
-  do
-  :: first <= last ->
-    settle(first / PER_LEAF, true);
+  hint_for(last);
+  if
+  :: last >= AT(0, first)
+  :: else ->
+    AT(0, first) = last;
+#ifndef BUG_no_second_look_at_the_words
+    hint_for(value);
     if
-    :: wrote -> settle(ROOT, false)
+    :: atomic { value > last; index = first }; raise_from()
     :: else
-    fi;
-    atomic { next_leaf() }
-  :: else -> break
-  od
+    fi
+#endif
+  fi
 }
 
-inline set_bits() {
-  do
-  :: atomic { at <= last; assert(!IS_FREE(at)); free = free | 1 << at; at++ }
-  :: atomic { at > last; at = 0 }; break
-  od
+/* The line is not loaded at one instant. */
+inline look_at_line() {
+  stop = AT(level, 2 * index) >= value;
+  stop = stop || AT(level, 2 * index + 1) >= value
+}
+
+inline lower_parent() {
+  look_at_line();
+  if
+  :: !stop ->
+    AT(level + 1, index) = value - 1;
+#ifndef BUG_no_second_look_at_the_line
+    look_at_line();
+    if
+    :: atomic { stop; level++; value = LONGEST }; raise_from()
+    :: else
+    fi
+#endif
+  :: else
+  fi
 }
 
 #ifdef BUG_claims_go_both_ways
-#define NEXT (_pid == 1 -> first + last - at : at)
+#define NEXT (_pid == 1 -> first / BITS + last / BITS - word : word)
 #else
-#define NEXT at
+#define NEXT word
 #endif
 
 proctype thread() {
-  byte first, last, at, end, seen, wanted;
-  bool wrote;
+  byte first, last, word, start, end, level, index, value;
+  bool stop;
 
   atomic {
     started == _pid - 1; /* the threads are alike, so one order of starting stands for all */
     started++;
-    select (first : 0 .. UNITS - 1);
-    last = first;
-    do :: last + 1 < UNITS && last + 1 < first + LONGEST_CALL -> last++ :: break od;
-    at = first;
+    if
+    :: select (first : 0 .. WORDS - 1); goto dead_end_in_a_word
+    :: select (level : 0 .. LEVELS - 2);
+      select (index : 0 .. (WORDS - 1) >> level + 1);
+      select (value : 1 .. LONGEST);
+      goto dead_end_in_a_line
+    :: select (first : 0 .. UNITS - 1);
+      select (last : first .. UNITS - 1);
+      word = first / BITS
+    fi;
     if
     :: (owned & SPAN(first, last)) == SPAN(first, last) ->
       owned = owned ^ SPAN(first, last);
@@ -164,67 +197,89 @@ proctype thread() {
     fi
   };
 
-  do /* claim_uncorrected */
-  :: atomic { at <= last && IS_FREE(NEXT); free = free ^ 1 << NEXT; at++ }
-  :: atomic { at <= last && !IS_FREE(NEXT); claim_lost = true };
-    if
-    :: at == first -> goto done
-    :: atomic { else; last = at - 1; at = first }
-    fi;
-#if defined(BUG_claims_go_both_ways)
-    goto done
-#elif defined(BUG_roll_back_leaves_the_hints)
+  do /* claim */
+  :: atomic { word <= last / BITS && (free & MASK(NEXT)) == MASK(NEXT); free = free ^ MASK(NEXT); word++ }
+  :: atomic {
+      word <= last / BITS && (free & MASK(NEXT)) != MASK(NEXT);
+      claim_lost = true;
+      if
+#ifndef BUG_claims_go_both_ways
+      :: word != first / BITS -> last = word * BITS - 1; word = first / BITS
+#endif
+      :: else -> goto done
+      fi
+    };
+#ifdef BUG_roll_back_leaves_the_hints
     set_bits();
     goto done
 #else
     goto release
 #endif
   :: atomic {
-      at > last;
+      word > last / BITS;
       assert((owned & SPAN(first, last)) == 0);
-      owned = owned | SPAN(first, last); claim_won = true; at = 0
-    };
-    break
+      claim_won = true;
+#ifdef BUG_zeroes_a_word_that_it_shares
+      word = first / BITS;
+#else
+      word = (first + BITS - 1) / BITS;
+#endif
+      break
+    }
   od;
-  if
-  :: correct()
-  :: skip
-  fi;
-  goto done;
+  do /* zero */
+  :: atomic { word < (last + 1) / BITS; AT(0, word) = 0; word++ }
+  :: atomic { word >= (last + 1) / BITS; owned = owned | SPAN(first, last); goto done }
+  od;
 
 release:
   set_bits();
+#ifndef BUG_the_words_below_are_forgotten
   free_below();
+#endif
   free_from(last);
+  word = start / BITS;
   raise();
+  goto done;
+
+dead_end_in_a_word:
+  correct();
+  goto done;
+dead_end_in_a_line:
+  lower_parent();
 done:
-  atomic { first = 0; last = 0; at = 0; end = 0; seen = 0; wrote = false; finished++ }
+  atomic {
+    first = 0; last = 0; word = 0; start = 0; end = 0; level = 0; index = 0; value = 0; stop = false;
+    finished++
+  }
 }
 
-#define LONGEST(unit) (IS_FREE(unit) * (1 + IS_FREE(unit + 1) * (1 + IS_FREE(unit + 2))))
-#define LEAF_ENTRY(unit) ENTRY(cell[unit / PER_LEAF], unit % PER_LEAF)
+#define LENGTH(unit) MIN(IS_FREE(unit) * (1 + IS_FREE(unit + 1) * (1 + IS_FREE(unit + 2))), LONGEST)
 
+/* The tree starts exact, or too high from some level up. */
 init {
-  byte unit;
+  byte unit, level, stale;
 
   atomic {
     select (free : 0 .. (1 << UNITS) - 1);
     free_at_first = free;
     owned = (1 << UNITS) - 1 - free;
+    select (stale : 0 .. LEVELS);
     for (unit : 0 .. UNITS - 1) {
-      cell[unit / PER_LEAF] = WITH(cell[unit / PER_LEAF], unit % PER_LEAF, LONGEST(unit))
+      for (level : 0 .. LEVELS - 1) {
+        RAISE(level, unit / BITS >> level, (level >= stale -> LONGEST : LENGTH(unit)))
+      }
     }
-    cell[ROOT] = GREATEST(cell[0]) | GREATEST(cell[1]) << 2;
     for (unit : 1 .. THREADS) { run thread() }
+    stale = 0
   }
   atomic {
     finished == THREADS;
     assert(claim_won || !claim_lost || claim_was_hopeless);
 #ifndef BUG_claims_go_both_ways
-    assert(free + owned == (1 << UNITS) - 1);
+    assert(free + owned == (1 << UNITS) - 1 && (free & owned) == 0);
     for (unit : 0 .. UNITS - 1) {
-      assert(LEAF_ENTRY(unit) >= LONGEST(unit));
-      assert(ENTRY(cell[ROOT], unit / PER_LEAF) >= LONGEST(unit))
+      for (level : 0 .. LEVELS - 1) { assert(AT(level, unit / BITS >> level) >= LENGTH(unit)) }
     }
 #endif
     skip

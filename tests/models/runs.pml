@@ -1,320 +1,275 @@
-/* src/heap/runs.hpp, zone_take.cpp and zone_give.cpp: threads take and give the blocks of the run
- * at one tile, which retires and opens again for either of two classes. A word has two bits
- * here. Class 1 has three blocks, so two words, and class 2 has two. A hint is one bit;
- * hint_sets.pml has the tree.
+/* src/heap/runs.cpp, marks.hpp and Heap::try_mark: threads take and free the blocks of the run at
+ * one tile, which retires and opens again for either of two classes. A group of marks has two
+ * blocks here. Class 1 has three blocks, and class 2 has two or one. A list is one bit;
+ * bit_sets.pml has the tree.
  *
- * Shown: no block has two owners or the wrong class; nobody holds a block of a run that retires;
- * and at rest no block is lost, an unused run has retired, and a hint or a cursor leads to every
- * free block.
+ * Shown: no block has two owners or the wrong class; a run retires only when all of it is marked;
+ * and a listed run has a mark. At rest no block is lost and no run collects unlisted. Once every
+ * block is back, recount_all retires the run, and that is needed only if calls have overlapped.
  */
 #if defined(SHAPE_one_thread_falls_behind)
 #define THREADS 2
-#define CALLS (_pid == 1 -> 1 : 4)
-#elif defined(SHAPE_two_threads)
-#define THREADS 2
-#define CALLS 2
+#define CALLS (_pid == 1 -> 2 : 5)
 #elif defined(SHAPE_three_threads)
 #define THREADS 3
-#define CALLS 1
+#define CALLS (_pid == 1 -> 2 : 1)
 #endif
 
-#define BLOCKS_OF(class) (4 - (class))
-#define FULL(blocks, index) ((blocks) - 2 * (index) >= 2 -> 3 : 1)
-#define FREE (word[0] | word[1] << 2)
+#define ALL ((1 << blocks) - 1)
+#define ALL_OF(group) (ALL & 3 << 2 * (group))
+#define COUNT(set) (((set) & 1) + ((set) >> 1 & 1) + ((set) >> 2))
+#define LOWEST(set) ((set) & -(set))
 
-byte word[2];
-byte record_tag, record_blocks;
-byte tile_tag;
-bool claimed;    /* the tile, in the free map */
-bool hinted[3];  /* by class */
-bool current[3]; /* by class: one core's cursor */
-byte owned;      /* for the checks: the blocks that are out */
-byte finished;
+byte marks;     /* a bit for each block */
+byte kind;      /* the tile's tag */
+byte blocks;    /* this and the next two are the record */
+short out;
+bool held;      /* then the run collects */
+bool listed[3]; /* by class */
+bool claimed;   /* the tiles, in the free map */
 
-inline has_free() {
-  more = word[0] != 0;
-  if
-  :: atomic { !more && record_blocks > 2; more = word[1] != 0 }
-  :: else
-  fi
+/* For the checks. */
+byte owned;     /* the blocks without a mark */
+byte idle;      /* those that the program or a cache has, and any thread may free */
+byte in_calls, finished;
+bool overlapped;
+
+inline insert() {
+  atomic { assert(held && !listed[tag] && marks != 0 && kind == tag); listed[tag] = true }
 }
 
-inline advertise(class) {
-  has_free();
-  if
-  :: atomic { more && record_tag == class; more = false }; hinted[class] = true
-  :: atomic { else; more = false }
-  fi
+inline own(set) {
+  assert(kind == tag && (owned & (set)) == 0 && ((set) & ~ALL) == 0);
+  owned = owned | set;
+  mine = mine | set
 }
 
-inline keep_remainder() {
-  if
-  :: atomic { more = current[tag]; current[tag] = true }
-  :: more = true /* it has no cursors */
-  fi;
-  if
-  :: more -> advertise(tag)
-  :: else
-  fi
-}
-
-inline own(blocks) {
-  assert(tile_tag == tag && (owned & (blocks)) == 0 && (blocks) >> BLOCKS_OF(tag) == 0);
-  owned = owned | blocks;
-  mine = mine | blocks
-}
-
-inline add(index, added) {
-  assert((word[index] & (added)) == 0);
-  word[index] = word[index] + (added)
-}
-
-inline retire() {
-  atomic { assert(owned == 0 && FREE == 0 && tile_tag == actual); tile_tag = 0 };
-#ifndef BUG_hint_erased_after_the_release
-  hinted[actual] = false;
-#endif
-  record_tag = 0;
-  claimed = false;
-#ifdef BUG_hint_erased_after_the_release
-  hinted[actual] = false
-#endif
-}
-
-inline is_unused() {
-  unused = blocks <= 2 || word[1] == FULL(blocks, 1);
-  unused = unused && word[0] == FULL(blocks, 0)
-}
-
-inline seize() {
-  do
-  :: atomic { word[won] == FULL(blocks, won); word[won] = 0; won++ };
-    if
-    :: won * 2 < blocks && record_blocks == blocks
-    :: else -> break
-    fi
-  :: word[won] != FULL(blocks, won) -> break
-  od
-}
-
-inline hand_back() {
-  atomic { add(0, FULL(blocks, 0)) };
+inline take_group(group) {
   atomic {
-    if
-    :: won == 2 -> add(1, FULL(blocks, 1))
-    :: else
-    fi;
-    blocks = bits; bits = 0; won = 0;
-#ifndef BUG_words_handed_back_are_not_advertised
-    left_zero = true
+    seen = marks & ALL_OF(group);
+    taken = (COUNT(seen | mine) <= wanted -> seen : (COUNT(mine) < wanted -> LOWEST(seen) : 0));
+    left = left + COUNT(seen ^ taken);
+#ifndef BUG_line_cleared_once_its_marks_are_taken
+    seen = ALL_OF(group)
 #endif
+  };
+#ifdef BUG_flag_cleared_before_the_marks
+  held = held && (left != 0 || blocks > 2);
+#endif
+  atomic {
+    marks = marks & ~(taken == seen -> ALL_OF(group) : taken);
+    own(taken); seen = 0; taken = 0
   }
 }
 
-inline settle() {
-  do
-  :: is_unused();
-    if
-    :: atomic { unused; unused = false }; seize()
-    :: else
-    fi;
-    if
-    :: won == 0 -> break
-    :: atomic { won != 0; actual = record_tag; bits = record_blocks }
-    fi;
-    if
-#ifdef BUG_seize_trusts_the_old_length
-    :: won * 2 >= blocks ->
-#else
-    :: bits == blocks && won * 2 >= blocks ->
-#endif
-      atomic { left_zero = false; won = 0; bits = 0; blocks = 0 };
-      retire();
-      break
-    :: else -> hand_back();
-#ifdef BUG_no_second_look_after_handing_back
-      break
-#endif
-    fi
-  od;
-  if
-  :: atomic { left_zero; left_zero = false; blocks = 0 }; advertise(actual)
-  :: else
-  fi
-}
-
-/* Runs::take retries on any change, so it acts at one instant, as here. Once it has a bit, the
- * record stands still. */
 inline take_from() {
-  do
-  :: record_tag == tag && index * 2 < record_blocks ->
-    atomic {
-      if :: bits = word[index] :: bits = word[index] & -word[index] fi;
-      word[index] = word[index] ^ bits;
-      if
-#ifndef BUG_take_trusts_the_hint
-      :: bits != 0 && record_tag != tag -> is_stray = true; break
-#endif
-      :: bits == 0 -> index++
-      :: else -> own(bits << 2 * index); got = true; bits = 0; index++
-      fi
-    }
-  :: got || record_tag != tag || index * 2 >= record_blocks -> break
-  od;
+  count = out;
+  take_group(0);
   if
-  :: is_stray -> goto give
-  :: else
-  fi
-}
-
-inline take_from_new_run() {
-  record_blocks = BLOCKS_OF(tag);
-#ifndef BUG_record_written_after_the_words
-  record_tag = tag;
-#endif
-  atomic {
-    tile_tag = tag;
-    if :: bits = 1 :: bits = (1 << BLOCKS_OF(tag)) - 1 fi;
-    own(bits)
-  };
-  if
-  :: bits == 1 ->
-    word[1] = (tag == 1 -> 1 : 0);
-    word[0] = 2
+  :: blocks > 2 -> take_group(1)
   :: else
   fi;
-#ifdef BUG_record_written_after_the_words
-  record_tag = tag;
-#endif
   if
-  :: atomic { bits == 1; bits = 0 }; keep_remainder()
+  :: atomic { out == count; count = 0; wanted = 0 }
+  :: atomic { out != count; count = 0; wanted = 0 }; /* it has missed marks, or the count is stale */
+#ifdef BUG_take_trusts_a_change_of_the_count
+    goto let_go;
+#endif
+    seen = marks & ALL_OF(0);
+    if
+    :: atomic { (seen | marks & ALL_OF(1)) != 0; seen = 0; goto let_go }
+    :: (seen | marks & ALL_OF(1)) == 0
+    fi
+  fi;
+  atomic {
+    assert(mine != 0);
+#ifndef BUG_take_counts_what_it_leaves_as_out
+    out = blocks - left
+#else
+    out = blocks
+#endif
+  };
+  if
+  :: left != 0 -> insert()
+#ifdef BUG_flag_stays_set_when_all_are_out
+  :: else
+#else
+  :: else -> held = false
+#endif
+  fi
+}
+
+/* Of the record, other threads can reach only the count, until the run is listed. */
+inline open() {
+  atomic {
+    if :: blocks = 4 - tag :: tag == 2 -> blocks = 1 fi;
+    wanted = (wanted < blocks -> wanted : blocks);
+    out = wanted; held = wanted < blocks
+  };
+  atomic {
+    assert(kind == 0 && marks == 0);
+    kind = tag;
+    own((1 << wanted) - 1); wanted = 0
+  };
+  if
+  :: mine != ALL ->
+#ifdef BUG_listed_before_its_marks_are_set
+    listed[tag] = true; marks = ALL ^ mine
+#else
+    marks = ALL ^ mine; insert()
+#endif
   :: else
   fi
 }
 
-proctype thread(byte mine) {
-  byte calls, tag, actual, index, bits, blocks, won;
-  bool from_cursor, got, more, is_stray, left_zero, unused;
+/* A thread that finds the flag set only marks: in Heap::try_mark, Heap::mark and Zone::give alike. */
+inline try_to_hold() {
+  if
+  :: held
+#ifdef BUG_flag_set_by_a_store
+  :: !held -> atomic { won = true; held = true }
+#else
+  :: !held -> atomic { won = !held; held = true }
+#endif
+  fi
+}
+
+inline set_mark() {
+  atomic {
+    assert((marks & mine) == 0 && kind == tag);
+    marks = marks | mine; owned = owned ^ mine; mine = 0
+  }
+}
+
+inline check_rest() {
+  assert(claimed == (kind != 0) && marks + owned == (claimed -> ALL : 0) && owned == idle);
+  assert(!listed[1] || kind == 1);
+  assert(!listed[2] || kind == 2);
+  assert(!claimed || held == listed[kind]);
+  assert(overlapped || claimed == (owned != 0))
+}
+
+inline begin_call() { overlapped = overlapped || in_calls != 0; in_calls++ }
+
+/* The last thread to finish frees what is left, and then runs recount_all. */
+proctype thread() {
+  byte calls, tag, mine, wanted, seen, taken, left;
+  short count;
+  bool won, is_last;
 
 next:
   atomic {
-    tag = 0; actual = 0; index = 0; bits = 0; blocks = 0; from_cursor = false; got = false;
-    more = false;
-    calls++;
     if
-    :: calls > CALLS -> finished++; mine = 0; goto done
-    :: calls <= CALLS ->
-      if :: tag = 1 :: tag = 2 fi;
-      from_cursor = current[tag];
-      if :: from_cursor -> goto take :: from_cursor = false; goto search fi
-    :: calls <= CALLS && mine != 0 ->
-      if :: mine & 3 -> index = 0 :: mine & 4 -> index = 1 fi;
-      bits = mine >> 2 * index & 3;
-      if :: bits == 3 -> bits = 1 :: bits == 3 -> bits = 2 :: true fi;
-      mine = mine ^ bits << 2 * index;
-      owned = owned ^ bits << 2 * index;
-      goto give
-    :: calls <= CALLS && (current[1] || current[2]) -> /* displaced, or share_current_runs */
-      if :: current[1] -> tag = 1 :: current[2] -> tag = 2 fi;
-      current[tag] = false
+    :: !is_last && calls < CALLS ->
+      calls++; begin_call();
+      if
+      :: if :: tag = 1 :: tag = 2 fi;
+        if
+        :: listed[tag] -> listed[tag] = false; select (wanted : 1 .. 3); goto take
+        :: listed[tag] -> goto recount /* recount_all */
+        :: !claimed -> claimed = true; select (wanted : 1 .. 3); goto take_new
+        :: else -> goto done
+        fi
+      :: idle & 1 -> mine = 1
+      :: idle & 2 -> mine = 2
+      :: idle & 4 -> mine = 4
+      fi
+    :: !is_last && calls == CALLS ->
+      finished++; calls = 0;
+      if
+      :: finished == THREADS -> is_last = true; goto next
+      :: else -> goto exit
+      fi
+    :: is_last ->
+      check_rest();
+      if
+      :: idle != 0 -> begin_call(); mine = LOWEST(idle)
+      :: idle == 0 && claimed ->
+        assert(calls == 0); calls++; begin_call(); tag = kind; goto recount
+      :: else -> goto exit
+      fi
+    fi;
+    idle = idle ^ mine; tag = kind;
+    if
+    :: blocks == 1 -> owned = 0; mine = 0; goto retire
+    :: else -> goto give
     fi
   };
-#ifndef BUG_displaced_run_is_forgotten
-  advertise(tag);
-#endif
-  goto next;
 
-search:
-  if
-#ifdef BUG_hint_erased_after_the_take
-  :: hinted[tag]
-#else
-  :: atomic { hinted[tag]; hinted[tag] = false }
-#endif
-  :: !hinted[tag] ->
-    if
-    :: atomic { !got && !claimed; claimed = true }; take_from_new_run()
-    :: got || claimed
-    fi;
-    goto next
-  fi;
 take:
   take_from();
-taken:
-  if
-  :: atomic { got; index = 0 }; has_free()
-  :: atomic { else; index = 0 }
-  fi;
-#ifdef BUG_hint_erased_after_the_take
-  hinted[tag] = hinted[tag] && from_cursor;
-#endif
-  if
-  :: more && !from_cursor -> keep_remainder()
-  :: atomic { !more && from_cursor && hinted[tag]; hinted[tag] = false };
-#ifndef BUG_stale_hint_erased_without_a_second_look
-    advertise(tag)
-#endif
-  :: else
-  fi;
-  if
-  :: atomic { !got; from_cursor = false }; goto search
-  :: got -> goto next
-  fi;
+  goto done;
+take_new:
+  open();
+  goto done;
 
 give:
+#if defined(BUG_mark_before_the_flag)
+  set_mark(); try_to_hold();
+#elif defined(BUG_marks_whatever_the_flag_says)
+  if :: try_to_hold() :: skip fi; set_mark();
+#else
+  try_to_hold(); set_mark();
+#endif
+  if
+  :: won -> goto let_go
+  :: else
+  fi;
+  /* The count goes down plainly. The atomic way is the case that nothing comes between. */
+  count = out - 1;
   atomic {
-    actual = record_tag;
-    blocks = record_blocks;
-    unused = blocks <= 2 && bits == FULL(blocks, 0)
-  };
-  if
-  :: atomic { unused; unused = false; index = 0; bits = 0 }; retire() /* all of it is in hand */
-  :: else ->
-    atomic {
-      left_zero = word[index] == 0;
-      add(index, bits);
-      more = left_zero || word[index] == FULL(blocks, index);
-      bits = 0; index = 0
-    };
+    out = count;
     if
-    :: atomic { more; more = false }; settle()
-    :: else
+    :: count > 0 -> count = 0; goto done
+    :: else -> count = 0
     fi
-  fi;
+  };
+recount:
+  atomic {
+    if
+#if defined(BUG_recount_only_looks_at_the_list)
+    :: listed[tag]
+#elif defined(BUG_recount_erases_from_any_list)
+    :: listed[kind] -> listed[kind] = false
+#else
+    :: listed[tag] -> listed[tag] = false
+#endif
+    :: else -> goto done
+    fi
+  };
+let_go:
+  atomic { assert(held && kind == tag); won = false; seen = marks & ALL_OF(0) };
+  seen = seen | marks & ALL_OF(1);
   if
-  :: atomic { is_stray; is_stray = false; actual = 0; blocks = 0 }; goto taken
-  :: else -> goto next
+  :: atomic { seen != ALL; out = blocks - COUNT(seen); seen = 0 }; insert(); goto done
+  :: atomic { seen == ALL; marks = 0; seen = 0 }
   fi;
+retire:
+#ifdef BUG_tiles_released_before_the_tag_is_cleared
+  claimed = false;
+#endif
+  atomic { assert(owned == 0 && marks == 0 && !listed[tag]); kind = 0 };
+#ifndef BUG_tiles_released_before_the_tag_is_cleared
+  claimed = false;
+#endif
+
 done:
+  atomic { idle = idle | mine; mine = 0; tag = 0; left = 0; in_calls--; goto next };
+exit:
   skip
 }
 
-/* The run starts in use, with each of its blocks free or in the hands of one of two threads. */
+/* The run starts in use, with some of its blocks out. */
 init {
-  byte block, first, second;
+  byte tag;
 
   atomic {
-    if :: tile_tag = 1 :: tile_tag = 2 fi;
-    claimed = true; record_tag = tile_tag; record_blocks = BLOCKS_OF(tile_tag);
-    for (block : 0 .. record_blocks - 1) {
-      if
-      :: first = first | 1 << block
-      :: second = second | 1 << block
-      :: block != 0 -> word[block / 2] = word[block / 2] | 1 << block % 2
-      fi
-    }
-    owned = first | second;
-    if :: hinted[tile_tag] = FREE != 0 :: current[tile_tag] = true fi;
-    run thread(first); run thread(second);
-#if THREADS == 3
-    run thread(0);
-#endif
-    first = 0; second = 0; block = 0
-  }
-  atomic {
-    finished == THREADS;
-    assert(claimed == (tile_tag != 0) && claimed == (owned != 0));
-    assert(FREE + owned == (claimed -> (1 << record_blocks) - 1 : 0));
-    assert(FREE == 0 || hinted[tile_tag] || current[tile_tag])
+    select (tag : 1 .. 2);
+    kind = tag; blocks = 4 - tag; claimed = true;
+    select (owned : 1 .. ALL);
+    idle = owned; marks = ALL ^ owned; out = COUNT(owned);
+    held = marks != 0; listed[tag] = held;
+    for (tag : 1 .. THREADS) { run thread() }
+    tag = 0
   }
 }
