@@ -97,6 +97,17 @@ io_uring, RDMA or AF_XDP. *hugeslab_range_of*() returns an index into the list.
 Memory that an arena grows by is in no range, so set *when_full* to "fail". The
 child of a fork must list and register again.
 
+## Warming a thread
+
+```
+int hugeslab_warm(size_t stack_bytes);
+```
+
+Readies the calling thread for its first request. It maps the process's code,
+faults in up to _stack_bytes_ of the thread's stack, and stocks its CPU's front
+with blocks up to 4 KiB in each open arena that has room to spare. Pin the
+thread first.
+
 ## Introspection
 
 ```

@@ -105,6 +105,11 @@ default.
 	code, stacks and the program's own mappings. Without *CAP_IPC_LOCK* or an
 	unlimited *RLIMIT_MEMLOCK*, the process refuses to start.
 
+*strict* = false | true (since 0.3.0)
+	Abort the process, with the cause and the call stack, when the arena first
+	grows, spills to another node, fails an allocation or falls back. For CI
+	and staging. *HUGESLAB_STRICT*=1 sets it for every arena.
+
 # EXAMPLE
 
 ```

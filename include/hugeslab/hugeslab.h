@@ -31,6 +31,10 @@ const char* hugeslab_version(void) HUGESLAB_NOEXCEPT;
 // If `why` is NULL, they log it. This size is enough but for very long paths.
 #define HUGESLAB_WHY_SIZE 1024
 
+// Readies the calling thread for its first request: maps the process's code, faults in up to
+// `stack_bytes` of its stack, and stocks its CPU's front in each open arena. Pin the thread first.
+int hugeslab_warm(size_t stack_bytes) HUGESLAB_NOEXCEPT;
+
 // Arenas ------------------------------------------------------------------------------------------
 
 typedef struct hugeslab_arena hugeslab_arena;

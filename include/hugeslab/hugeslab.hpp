@@ -99,6 +99,11 @@ inline void verify(unsigned checks = HUGESLAB_CHECK_ALL) {
   if (hugeslab_verify(checks, why, sizeof why) != 0) detail::fail(std::runtime_error(why));
 }
 
+// Readies the calling thread for its first request: see hugeslab_warm.
+inline void warm(size_t stack_bytes = size_t{256} << 10) {
+  if (hugeslab_warm(stack_bytes) != 0) detail::fail_with_errno("hugeslab_warm");
+}
+
 // A container takes its arena along when it is moved or swapped.
 template <class T>
 class Allocator {

@@ -35,6 +35,7 @@ mod verify;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::CStr;
+use std::io;
 
 pub use arena::{Arena, Range};
 pub use block::{AllocError, Block};
@@ -74,6 +75,18 @@ unsafe impl GlobalAlloc for Hugeslab {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's contract is the same.
         unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// Readies the calling thread for its first request: maps the process's code, faults in up to
+/// `stack_bytes` of its stack, and stocks its CPU's front in each open arena. Pin the thread first.
+///
+/// It fails if another allocator serves `malloc`.
+pub fn warm(stack_bytes: usize) -> io::Result<()> {
+    // SAFETY: it takes any size, and writes only to the stack below its own frame.
+    match unsafe { sys::hugeslab_warm(stack_bytes) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 

@@ -36,6 +36,7 @@ impl Why {
 extern "C" {
     pub fn free(block: *mut c_void);
     pub fn hugeslab_version() -> *const c_char;
+    pub fn hugeslab_warm(stack_bytes: usize) -> c_int;
     pub fn hugeslab_verify(checks: c_uint, why: *mut u8, why_size: usize) -> c_uint;
 
     pub fn hugeslab_arena_open(name: *const c_char, why: *mut u8, why_size: usize) -> *mut Arena;

@@ -128,6 +128,7 @@ fn figures_ranges_and_growth() {
     assert!(block.as_ptr() as usize - (range.start as usize) < range.length);
     assert_eq!(arena.range_of(&stats), None);
 
+    hugeslab::warm(usize::MAX).unwrap();
     hugeslab::verify(Checks::CONFIGURED | Checks::GROWN).unwrap();
     let _beyond = arena.alloc_slice_with(5000, |_| TwoPages(0)).unwrap();
     let error = hugeslab::verify(Checks::CONFIGURED | Checks::GROWN).unwrap_err();

@@ -59,6 +59,11 @@ std::optional<LoadedObject> LoadedObject::serving_callers(std::string_view name)
 }
 
 void* LoadedObject::find(std::string_view name) const {
+  const ElfW(Sym)* const found = symbol(name);
+  return found != nullptr ? reinterpret_cast<void*>(base() + found->st_value) : nullptr;
+}
+
+const ElfW(Sym) * LoadedObject::symbol(std::string_view name) const {
   const auto* const header = table<HashHeader>(DT_GNU_HASH);
   if (header == nullptr || header->buckets == 0) return nullptr;
   const auto* const buckets = reinterpret_cast<const uint32_t*>(
@@ -68,10 +73,8 @@ void* LoadedObject::find(std::string_view name) const {
   uint32_t hash = 5381;
   for (const unsigned char letter : name) hash = hash * 33 + letter;
   for (uint32_t index = buckets[hash % header->buckets]; index != 0; ++index) {
-    const ElfW(Sym)& symbol = table<ElfW(Sym)>(DT_SYMTAB)[index];
-    if (symbol.st_shndx != SHN_UNDEF && name == name_of(index)) {
-      return reinterpret_cast<void*>(map_->l_addr + symbol.st_value);
-    }
+    const ElfW(Sym)& each = table<ElfW(Sym)>(DT_SYMTAB)[index];
+    if (each.st_shndx != SHN_UNDEF && name == name_of(index)) return &each;
     if ((hashes[index - header->first_symbol] & 1) != 0) break;  // the last of its bucket
   }
   return nullptr;

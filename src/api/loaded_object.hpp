@@ -19,6 +19,9 @@ class LoadedObject {
 
   // Null if this object does not export the name.
   void* find(std::string_view name) const;
+  const ElfW(Sym) * symbol(std::string_view name) const;
+  // What its symbols' values are counted from.
+  uintptr_t base() const { return map_->l_addr; }
 
  private:
   explicit LoadedObject(const link_map& map) : map_(&map) {}

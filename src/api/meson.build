@@ -3,6 +3,7 @@ api_src = files('malloc.cpp')
 api_src += files('glibc.cpp', 'jemalloc.cpp', 'mallctl.cpp', 'controls.cpp')
 api_src += files('created.cpp', 'epoch.cpp', 'owners.cpp')
 api_src += files('alloc.cpp', 'figures.cpp', 'open.cpp', 'ranges.cpp', 'region.cpp', 'verify.cpp')
+api_src += files('warm.cpp')
 release_src = api_src + files('blocks.cpp')
 
 # -fno-builtin: the compiler must not turn the bodies of malloc's family into calls to each other.
@@ -34,7 +35,7 @@ hugeslab_a = static_library('hugeslab', members, link_language: 'cpp',
 
 # The shared libraries load no C++ runtime: see cxx_runtime.hpp.
 private_runtime_lib = static_library('private_runtime',
-  'find_object.cpp', 'loaded_object.cpp', 'private_runtime.cpp',
+  'deep_bind.cpp', 'find_object.cpp', 'loaded_object.cpp', 'private_runtime.cpp',
   dependencies: api_dep, pic: true, override_options: 'optimization=s')
 program_runtime_lib = static_library('program_runtime', 'program_runtime.cpp',
   dependencies: api_dep, pic: true, override_options: ['cpp_eh=none', 'optimization=s'])

@@ -72,6 +72,7 @@ void Arena::note_config_path() {
 }
 
 void Arena::note_fallback(const char* reason) {
+  if (choice->settings.strict) end_strictly("%s", reason);
   std::snprintf(fallback, sizeof fallback, "%s", reason);
 }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 
 #include "expect.h"
 
@@ -392,6 +393,68 @@ static void verdict_after_split(void) {
   print_verdict();
 }
 
+// Even the pages of a file that is in memory must be mapped.
+static const char unread_table[600 * KIB] = {1};
+
+__attribute__((noinline)) static void serve_request(hugeslab_arena* packets) {
+  volatile char deep[150 * KIB];
+  for (size_t at = 0; at < sizeof deep; at += KIB)
+    deep[at] = ((const volatile char*)unread_table)[4 * at];
+  for (size_t size = 1; size <= 4 * KIB; size += size / 3 + 1) {
+    free(malloc(size));
+    free(hugeslab_alloc(packets, size));
+  }
+}
+
+static void* warm_and_serve(void* cpu) {
+  hugeslab_arena* packets = open_arena("packets");
+  move_to_cpu((size_t)cpu);
+  EXPECT(strcmp(argument, "cold") == 0 || hugeslab_warm(256 * KIB) == 0);
+  const uint64_t refills = stats_of(packets).refills;
+  const long faults = faults_so_far();
+  serve_request(packets);
+  const long faults_now = faults_so_far();
+  printf("%ld %" PRIu64 "\n", faults_now - faults, stats_of(packets).refills - refills);
+  return NULL;
+}
+
+// Prints the page faults and refills of the first request, of the main thread and then of another.
+static void first_request(void) {
+  warm_and_serve((void*)0);
+  pthread_t thread;
+  EXPECT(pthread_create(&thread, NULL, warm_and_serve, (void*)1) == 0);
+  EXPECT(pthread_join(thread, NULL) == 0);
+}
+
+static void* warm_all(void* unused) {
+  EXPECT(hugeslab_warm(SIZE_MAX) == 0 && hugeslab_warm(0) == 0);
+  return unused;
+}
+
+static void warm_coroutine(void) { warm_all(NULL); }
+
+// It overruns no stack, and takes nothing of an arena that is nearly full.
+static void warming_within_limits(void) {
+  hugeslab_arena* packets = open_arena("packets");
+  EXPECT(hugeslab_alloc(packets, stats_of(packets).room_bytes - MIB) != NULL);
+  warm_all(NULL);
+
+  pthread_attr_t small;
+  pthread_t thread;
+  EXPECT(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, 128 * KIB) == 0);
+  EXPECT(pthread_create(&thread, &small, warm_all, NULL) == 0 && pthread_join(thread, NULL) == 0);
+
+  static ucontext_t caller, coroutine;
+  char* const stack = mmap(NULL, 256 * KIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  EXPECT(mprotect(stack + 128 * KIB, 128 * KIB, PROT_READ | PROT_WRITE) == 0);
+  EXPECT(getcontext(&coroutine) == 0);
+  coroutine.uc_stack = (stack_t){.ss_sp = stack + 128 * KIB, .ss_size = 128 * KIB};
+  coroutine.uc_link = &caller;
+  makecontext(&coroutine, warm_coroutine, 0);
+  EXPECT(swapcontext(&caller, &coroutine) == 0);
+  EXPECT(stats_of(packets).cached_bytes == 0 && stats_of(packets).drains == 0);
+}
+
 static void forked(void) {
   hugeslab_arena* packets = open_arena("packets");
   hugeslab_region* region = hugeslab_region_create(packets);
@@ -431,6 +494,8 @@ int main(int argc, char** argv) {
                    SCENARIO(verdict_after_drain),
                    SCENARIO(verdict_after_failure),
                    SCENARIO(verdict_after_split),
+                   SCENARIO(first_request),
+                   SCENARIO(warming_within_limits),
                    SCENARIO(forked)};
   EXPECT(argc > 1);
   argument = argv[2];

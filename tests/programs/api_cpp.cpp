@@ -76,6 +76,7 @@ void resources(Arena packets) {
 
 int main() try {
   const Arena packets = Arena::open("packets");
+  hugeslab::warm();
   hugeslab::verify();
   EXPECT(!packets.ranges().empty() && Arena::open("heap") == Arena::of_malloc());
   allocators(packets);

@@ -87,6 +87,16 @@ def test_no_fault_and_no_system_call(build, workdir, daemon, tunables):
     assert [parts[1] for parts in spans if len(parts) == 3] == [""] * 8
 
 
+def test_a_warmed_threads_first_request_takes_no_fault_and_no_refill(api, on):
+    env = on(HEAP + packets(size="32MiB"))
+    assert api(env, "first_request", "warm").stdout.split() == ["0"] * 4
+    assert min(map(int, api(env, "first_request", "cold").stdout.split())) > 10
+
+
+def test_warming_stays_within_the_stack_and_the_room(api, on):
+    api(on(), "warming_within_limits")
+
+
 def test_no_block_straddles_two_ranges(api, on):
     api(on(HEAP + packets(size="1200MiB", cores=[0])), "fences")
 

@@ -151,6 +151,10 @@ class Doctor {
           "Use glibc 2.35 or later, or RHEL 9's. Remove glibc.pthread.rseq=0 from GLIBC_TUNABLES. "
           "In a unit that filters system calls, "
           "add `SystemCallFilter=rseq`.");
+    } else if (os::breaks_sections()) {
+      add(Finding::kWarning, "rseq",
+          "this kernel's rseq is broken on arm64, so the slower portable front will serve.",
+          "Use Linux 7.0.14 or later, or one before 6.19.");
     } else if (!os::enable_rseq()) {
       add(Finding::kWarning, "rseq",
           "there is no rseq fence here, so the slower portable front will serve.",
