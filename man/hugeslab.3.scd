@@ -93,7 +93,10 @@ int hugeslab_range_of(const hugeslab_arena *, const void *address);
 
 A range has a _start_, a _length_ of at most 1 GiB and a _node_. No block
 straddles two and no metadata lies in one, so they can be registered once with
-io_uring, RDMA or AF_XDP. *hugeslab_range_of*() returns an index into the list.
+io_uring, RDMA, AF_XDP or DPDK. It starts and ends on a page of the arena. Where
+a node has fewer than four pages, its first range starts on 2 MiB within a page
+of 1 GiB, or on 64 KiB within one of 2 MiB. The ranges of malloc's arena are all
+of it, metadata included. *hugeslab_range_of*() returns an index into the list.
 Memory that an arena grows by is in no range, so set *when_full* to "fail". The
 child of a fork must list and register again.
 

@@ -120,7 +120,8 @@ void hugeslab_region_reset(hugeslab_region* region) HUGESLAB_NOEXCEPT;
 
 // I/O ranges --------------------------------------------------------------------------------------
 
-// At most 1 GiB, on one node, with no metadata in it and no block across its ends.
+// At most 1 GiB, on one node, with no block across its ends. It is whole pages of the arena, if
+// that has four on each node. Only those of malloc's arena have metadata in them.
 typedef struct hugeslab_range {
   void* start;
   size_t length;

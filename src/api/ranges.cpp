@@ -1,4 +1,7 @@
 // I/O ranges: each node's part of an arena, less its metadata, cut at the heap's fences.
+//
+// malloc's arena has metadata among its blocks, and its first block is not on a page's edge. So its
+// ranges are its whole parts.
 #include "api/public.hpp"
 #include "os/log.hpp"
 
@@ -10,9 +13,9 @@ namespace {
 
 // In bytes from the start of a node's part.
 struct Part {
-  explicit Part(const heap::Node& node)
+  Part(const process::Arena& arena, const heap::Node& node)
       : start(node.arena.start_of(0)),
-        first(node.first_block() - start),
+        first(arena.choice->fenced ? node.first_block() - start : 0),
         end(node.arena.tile_count() * heap::kTileSize) {}
 
   size_t index_of(size_t offset) const { return offset / kRangeBytes - first / kRangeBytes; }
@@ -45,7 +48,7 @@ int hugeslab_arena_ranges(const hugeslab_arena* handle, hugeslab_range* ranges, 
     return fail(E2BIG, -1);
   }
   for (const heap::Node* node : arena.heap.nodes()) {
-    const Part part(*node);
+    const Part part(arena, *node);
     for (size_t from = part.first; from < part.end;) {
       const size_t to = std::min(round_up(from + 1, kRangeBytes), part.end);
       rows.add({.start = part.start + from, .length = to - from, .node = node->id});
@@ -61,7 +64,7 @@ int hugeslab_range_of(const hugeslab_arena* handle, const void* address) noexcep
   if (!has_ranges(arena)) return fail(E2BIG, -1);
   size_t before = 0;
   for (const heap::Node* node : arena.heap.nodes()) {
-    const Part part(*node);
+    const Part part(arena, *node);
     const size_t offset =
         reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(part.start);
     if (offset >= part.first && offset < part.end) {

@@ -36,8 +36,7 @@ size_t stack_left() {
 
 // What a front holds is lost to other cores until a drain, so an arena must have room to spare.
 void stock_front(process::Arena& arena) {
-  const size_t room = report::totals(arena.heap).room_bytes;
-  if (room < std::max(arena.bytes() / 3, 8 * MiB)) return;
+  if (report::totals(arena.heap).idle_bytes() < std::max(arena.bytes() / 3, 8 * MiB)) return;
   for (unsigned tag = 1; tag <= heap::class_of(kMaxStockedSize); ++tag) {
     api::release_to(arena, api::allocate_from(arena, heap::kClasses[tag].size));
   }
@@ -53,7 +52,9 @@ int hugeslab_warm(size_t stack_bytes) noexcept {
   constexpr size_t kSpare = 16 * KiB;  // for a signal that comes meanwhile
   touch_stack(std::min({stack_bytes, less(stack_left(), kSpare), kMaxStackBytes}));
   for (process::Arena* arena : process::arenas()) {
-    if (arena == &process::malloc_arena || !arena->choice->lazy) stock_front(*arena);
+    if (arena->choice->lazy && arena != &process::malloc_arena) continue;
+    arena->heap.warm();
+    stock_front(*arena);
   }
   errno = saved_errno;
   return 0;

@@ -25,7 +25,6 @@ struct Shape {
   std::span<const Cpu> cpus;  // every possible CPU
   bool rseq = false;          // only if os::enable_rseq() said so
   bool lazy = false;          // the first growth is on small pages
-  bool bind = false;
   // If set, no block in the arena crosses a multiple of this, and no front lies among the blocks.
   size_t boundary_bytes = 0;
   size_t first_block_alignment = 0;  // unless that would leave a node no block

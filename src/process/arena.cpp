@@ -13,6 +13,21 @@
 
 namespace hugeslab::process {
 
+namespace {
+
+// DPDK registers only whole pages. What the metadata leaves of its last page is then lost, so a
+// page may be at most a quarter of a node's part.
+size_t range_alignment(std::span<const heap::NodeMemory> parts, size_t page_size) {
+  size_t least = SIZE_MAX;
+  for (const heap::NodeMemory& part : parts) least = std::min(least, part.arena.size());
+  for (const size_t alignment : {page_size, kHugePage}) {
+    if (alignment <= least / 4) return alignment;
+  }
+  return 0;
+}
+
+}  // namespace
+
 lease::Instance Arena::open(const Choice& chosen) {
   choice = &chosen;
   is_child = chosen.for_child;
@@ -49,8 +64,8 @@ void Arena::build(const os::Topology& topology) {
               .cpus = cpus,
               .rseq = os::enable_rseq(),
               .lazy = choice->lazy,
-              .bind = binds_memory,
-              .boundary_bytes = choice->fenced ? kRangeBytes : 0});
+              .boundary_bytes = choice->fenced ? kRangeBytes : 0,
+              .first_block_alignment = choice->fenced ? range_alignment(parts(), page_size) : 0});
   if (profile::is_on()) heap.divert();
 }
 

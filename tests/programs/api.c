@@ -230,6 +230,45 @@ static void scribble(void) {
   EXPECT(has_live(packets, 0));
 }
 
+// Prints the alignment that all ranges have, up to 2 MiB, and their bytes. All blocks are in one.
+static void range_shape(void) {
+  hugeslab_arena* arena = open_arena(argument);
+  hugeslab_range ranges[64];
+  const int count = hugeslab_arena_ranges(arena, ranges, sizeof *ranges, 64);
+  size_t bits = 2 * MIB;
+  size_t bytes = 0;
+  for (int index = 0; index < count; ++index) {
+    bits |= (uintptr_t)ranges[index].start | ranges[index].length;
+    bytes += ranges[index].length;
+  }
+  printf("%zu %zu\n", bits & -bits, bytes);
+  for (size_t size = 300 * KIB; size != 0; size /= 5) {
+    for (char* block; (block = hugeslab_alloc(arena, size)) != NULL;) {
+      const int range = hugeslab_range_of(arena, block);
+      EXPECT(range >= 0 && hugeslab_range_of(arena, block + size - 1) == range);
+    }
+  }
+}
+
+// Growth would be mapped around there, and once was.
+static void foreign_mappings(void) {
+  char* const grown = malloc(100 * MIB);
+  EXPECT(hugeslab_arena_of(grown + 50 * MIB) == hugeslab_malloc_arena());
+  const uintptr_t places[] = {(uintptr_t)grown + 50 * MIB, (uintptr_t)grown - GIB};
+  free(grown);
+  malloc_trim(0);
+  for (size_t index = 0; index < 2; ++index) {
+    char* const wanted = (char*)(places[index] & -MIB);
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+    EXPECT(mmap(wanted, MIB, PROT_READ | PROT_WRITE, flags, -1, 0) == wanted);
+    EXPECT(FAILS(hugeslab_arena_of(wanted), NULL, ENOENT));
+    // Nor does it become the arena's when that grows past it.
+    free(malloc(2 * GIB));
+    EXPECT(FAILS(hugeslab_arena_of(wanted), NULL, ENOENT));
+    malloc_trim(0);
+  }
+}
+
 // "packets" has over 1 GiB on a node.
 static void fences(void) {
   hugeslab_arena* packets = open_arena("packets");
@@ -484,6 +523,8 @@ int main(int argc, char** argv) {
                    SCENARIO(regions),
                    SCENARIO(marks),
                    SCENARIO(scribble),
+                   SCENARIO(range_shape),
+                   SCENARIO(foreign_mappings),
                    SCENARIO(fences),
                    SCENARIO(unfenced),
                    SCENARIO(figures),

@@ -101,6 +101,28 @@ def test_no_block_straddles_two_ranges(api, on):
     api(on(HEAP + packets(size="1200MiB", cores=[0])), "fences")
 
 
+@pytest.mark.parametrize(
+    "name, mib, least_mib",
+    [("packets", 8, 6), ("packets", 64, 60), ("heap", 32, 32)],
+)
+def test_ranges_are_whole_pages_and_hold_every_block(api, on, name, mib, least_mib):
+    toml = arena_toml("heap", size="32MiB", backing="thp", when_full="fail", cores=[0])
+    done = api(on(toml + packets(size=f"{mib}MiB", cores=[0])), "range_shape", name)
+    alignment, size = map(int, done.stdout.split())
+    assert alignment == 2 * MIB and size >= least_mib * MIB
+
+
+@pytest.mark.parametrize("mib", [2, 6])
+def test_an_arena_too_small_for_whole_pages_keeps_its_room(api, on, mib):
+    done = api(on(HEAP + packets(size=f"{mib}MiB", cores=[0])), "range_shape", "packets")
+    alignment, size = map(int, done.stdout.split())
+    assert alignment >= 64 << 10 and size > (mib - 1) * MIB
+
+
+def test_a_foreign_mapping_is_in_no_arena(api, on):
+    api(on(), "foreign_mappings")
+
+
 def test_a_large_malloc_arena_has_no_ranges(api, on):
     log = api(on(packets(size="1026MiB", cores=[0]), "packets"), "unfenced").stderr
     assert "over 1 GiB" in log and "an arena of their own" in log
