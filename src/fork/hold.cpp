@@ -25,7 +25,10 @@ struct Hold::Thread {
   State state;
   bool blocks;  // our signal, when it was last looked at
   bool has_one_pending;
-  std::atomic<uint32_t> held_in;  // an era, from its handler
+  bool is_harmless;  // it has ended, or is the hold's owner
+  const void* stack;
+  const void* control_block;
+  std::atomic<uint32_t> held_in;  // an era, from its handler; publishes those two
 };
 
 namespace {
@@ -78,6 +81,8 @@ void on_signal(int number, siginfo_t* info, void* context) {
   const int saved_errno = errno;
   if (const auto [era, index] = std::bit_cast<Ticket>(info->si_value);
       era == gate.era && index < kMaxThreads) {
+    gate.threads[index].stack = __builtin_frame_address(0);
+    gate.threads[index].control_block = &errno;
     gate.threads[index].held_in = era;
     gate.wait(era);
   }
@@ -115,7 +120,8 @@ void update(Hold::Thread& thread, const os::ThreadStatus& status) {
   thread.id = status.id;
   thread.blocks = (status.blocked & kHoldMask) != 0;
   thread.has_one_pending = (status.pending & kHoldMask) != 0;
-  if (status.kind == Kind::kEnded || status.kind == Kind::kWorker || status.id == gettid() ||
+  thread.is_harmless = status.kind == Kind::kEnded || status.id == gettid();
+  if (thread.is_harmless || status.kind == Kind::kWorker ||
       is_as_good_as_held(thread, status.kind)) {
     thread.state = State::kStill;
   }
@@ -225,6 +231,13 @@ void Hold::signal(Thread& thread) {
   }
 }
 
+bool Hold::writes_nowhere_that(bool (*is_there)(const void*)) const {
+  return std::ranges::all_of(threads_, [&](const Thread& thread) {
+    return thread.is_harmless ||
+           (thread.held_in == era_ && !is_there(thread.stack) && !is_there(thread.control_block));
+  });
+}
+
 void Hold::limit_to(int64_t ns) const {
   HUGESLAB_ASSERT(era_ == gate.era && era_ % 2 == 1);
   gate.lapses_at_ns = os::now_ns() + ns;
@@ -243,12 +256,12 @@ void Hold::log_refusal(Outcome outcome) const {
       threads_, [](const Thread& thread) { return thread.state != State::kStill; });
   if (outcome == Outcome::kFailed || late == threads_.end()) {
     return os::log(
-        "fork refused: can't list this process's threads, to hold them still: %s. That needs "
+        "%s: can't list this process's threads, to hold them still: %s. That needs "
         "/proc, "
         "two free descriptors and at most %zu threads. Or set backing = \"thp\".",
-        std::strerror(outcome == Outcome::kFailed ? errno : ETIMEDOUT), kMaxThreads);
+        refusal_, std::strerror(outcome == Outcome::kFailed ? errno : ETIMEDOUT), kMaxThreads);
   }
-  os::log("fork refused: thread %d could not be held still in 6 s. %s Or set backing = \"thp\".",
+  os::log("%s: thread %d could not be held still in 6 s. %s Or set backing = \"thp\".", refusal_,
           late->id,
           late->blocks ? "It has blocked signal 33, which is glibc's. Use pthread_sigmask."
           : late->state == State::kFound

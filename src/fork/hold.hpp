@@ -14,12 +14,19 @@ namespace hugeslab::fork {
 // One at a time, by the turn's holder.
 class Hold {
  public:
-  Hold() = default;
+  // `refusal` starts the message if the threads can't be held.
+  explicit Hold(const char* refusal = "fork refused") : refusal_(refusal) {}
   Hold(const Hold&) = delete;
 
   // Returns once no other thread can run an instruction of the program. If that can't be had, all
-  // run on, and this logs why the fork is refused.
+  // run on, and this logs why.
   bool begin();
+
+  bool is_in_force() const { return era_ != 0; }
+
+  // A held thread still writes to its stack and its control block, and one that is asleep in the
+  // kernel may write anywhere. True if none of that can be where `is_there` says.
+  bool writes_nowhere_that(bool (*is_there)(const void*)) const;
 
   // From now on the hold *lapses* after that time: the threads let themselves go.
   void limit_to(int64_t ns) const;
@@ -41,6 +48,7 @@ class Hold {
   void signal(Thread& thread);
   void log_refusal(Outcome outcome) const;
 
+  const char* const refusal_;
   uint32_t era_ = 0;  // while it lasts
   std::span<Thread> threads_;
   int64_t since_ns_ = 0;

@@ -12,6 +12,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "os/lines.hpp"
+
 namespace hugeslab::os {
 namespace {
 
@@ -58,24 +60,11 @@ int ThreadList::next() {
   }
 }
 
-// Long lines, such as that of the groups, are cut.
 template <class Visit>
 bool ThreadList::read_lines(int name, const char* file, Visit visit) const {
   char path[32] = {};
   std::memcpy(std::to_chars(path, path + 16, name).ptr, file, std::strlen(file));
-  const long fd = syscall(SYS_openat, folder_, path, O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return false;
-  char chunk[2048], line[384];
-  size_t length = 0;
-  long bytes = 0;
-  while ((bytes = syscall(SYS_read, fd, chunk, sizeof chunk)) > 0) {
-    for (const char each : std::string_view(chunk, bytes)) {
-      if (each == '\n') visit(std::string_view(line, length)), length = 0;
-      if (each != '\n' && length < sizeof line) line[length++] = each;
-    }
-  }
-  syscall(SYS_close, fd);
-  return bytes == 0;
+  return os::read_lines(folder_, path, visit);
 }
 
 std::optional<ThreadStatus> ThreadList::status(int name) const {
