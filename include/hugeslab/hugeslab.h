@@ -224,7 +224,7 @@ typedef struct hugeslab_class_stats {
   uint64_t peak_bytes;  // of live + cached
 } hugeslab_class_stats;
 
-// Allocates nothing, and costs the same whatever the arena's size.
+// Allocates nothing, and stays out of the kernel. It reads 32 bytes for each 2 MiB of the arena.
 int hugeslab_arena_stats(const hugeslab_arena* arena, hugeslab_stats* stats,
                          size_t stats_size) HUGESLAB_NOEXCEPT;
 

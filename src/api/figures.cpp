@@ -29,6 +29,7 @@ hugeslab_stats stats_of(const report::ArenaRecord& record) {
   stats.page_size = record.page_size;
   report::Memory here;
   report::totals(*record.heap).fill(stats);
+  stats.room_bytes = report::room_bytes(*record.heap);
   report::history(here, record).fill(stats);
   return stats;
 }

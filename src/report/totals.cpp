@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+
+#include "heap/size_class.hpp"
 
 namespace hugeslab::report {
 namespace {
@@ -84,6 +87,17 @@ ClassTotals totals(const heap::Heap& heap, unsigned tag) {
     sum += derive(counts);
   }
   return sum;
+}
+
+uint64_t room_bytes(const heap::Heap& heap) {
+  Memory here;
+  const Insides insides(here, &heap);
+  uint64_t slabs = 0;
+  const auto count = [&](const SuperSlab& each) { slabs += std::popcount(each.free_slabs); };
+  for (size_t node = 0; node < insides.node_count(); ++node) {
+    insides.for_each_super_slab(node, Insides::kArena, std::ref(count));
+  }
+  return slabs * heap::kSlabSize;
 }
 
 }  // namespace hugeslab::report

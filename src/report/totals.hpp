@@ -24,8 +24,10 @@ struct ClassTotals {
 Totals totals(const Insides& heap, size_t node, std::span<ClassTotals> classes = {});
 History history(Memory& memory, const ArenaRecord& arena);
 
-// Of a heap in this process.
+// Of a heap in this process. These leave room_bytes at zero.
 Totals totals(const heap::Heap& heap);
 ClassTotals totals(const heap::Heap& heap, unsigned tag);
+// Unlike the rest, this looks at each SuperSlab of the arena.
+uint64_t room_bytes(const heap::Heap& heap);
 
 }  // namespace hugeslab::report
