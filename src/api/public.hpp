@@ -37,10 +37,9 @@ void explain(const char* text, char* why, size_t why_size);
 // The fast paths of blocks.hpp, for any arena.
 [[gnu::always_inline]] inline void* allocate_from(process::Arena& arena, size_t size,
                                                   size_t alignment = heap::kMinAlignment) {
-  // A size that is a power of two has a class of just that size, whose blocks are so aligned.
-  const bool aligned =
-      alignment <= heap::kMinAlignment ||
-      (std::has_single_bit(size) && alignment <= size && alignment <= heap::kSlabSize);
+  // A power of two up to a slab has a class of just that size, whose blocks are so aligned.
+  const bool aligned = alignment <= heap::kMinAlignment ||
+                       (std::has_single_bit(size) && alignment <= size && size <= heap::kSlabSize);
   void* block = nullptr;
   if (aligned && try_allocate(arena.heap, size, size, block)) [[likely]]
     return block;

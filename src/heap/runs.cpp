@@ -19,7 +19,8 @@ namespace {
 constexpr unsigned kMaxRunsPerRefill = 4;
 
 // Opening and retiring a run costs as much as a dozen blocks, but one block that lives on keeps all
-// of it. So the runs that a refill opens side by side are joined, up to this many blocks.
+// of it. So the runs that a refill opens side by side are joined, up to this many blocks. At the
+// bottom of growth they are not: there a page fault costs more, and idle pages can go back.
 constexpr size_t kLongRunBlocks = 24;
 
 constexpr auto kMostPieces = [] {
@@ -117,7 +118,7 @@ size_t Zone::take_from_new_runs(unsigned tag, Row row, Space::End end) {
   homes_[claim.first / kTilesPerSuperSlab] = row.cpu + 1;
   size_t got = 0;
   for (size_t done = 0, pieces = 0; done < claim.pieces; done += pieces) {
-    pieces = std::min<size_t>(claim.pieces - done, kMostPieces[tag]);
+    pieces = std::min<size_t>(claim.pieces - done, end == Space::End::kTop ? kMostPieces[tag] : 1);
     const size_t taken = std::min(pieces * blocks, row.wanted - got);
     open(claim.first + done * tiles, pieces * tiles, pieces * blocks, tag,
          {row.end - got, taken, row.cpu});

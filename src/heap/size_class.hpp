@@ -23,8 +23,7 @@ inline constexpr size_t kMaxBlocksPerRun = kTileSize / kMinAlignment;
 
 // Programs touch the start of a block most, and blocks at round addresses would all start in the
 // same few cache sets. So a run or a large block starts some lines into its first tile: its colour.
-inline constexpr size_t kColours = 64;
-inline constexpr size_t kColourBytes = kColours * kCacheLine;
+inline constexpr size_t kColours = 64;  // of a run; a large block may start at any line
 
 struct SizeClass {
   // `round` classes have no colours, and are as aligned as their size, up to a slab.
@@ -68,7 +67,7 @@ inline constexpr SizeClass kClasses[] = {
     {4800, 3}, {5184, 9}, {5696, 5}, {6144, 3, kRound}, {6336, 7}, {6976, 7}, {7616, 14},
     {8000, 14}, {8192, 1, kRound}, {8768, 10}, {9920, 5}, {10944, 7}, {11584, 10},
     {12288, 3, kRound}, {13120, 5}, {14656, 9}, {15936, 14}, {16384, 2, kRound}, {18112, 9},
-    {19392, 12}, {21568, 11}, {24128, 15}, {24576, 3, kRound}, {26816, 10}, {29760, 11},
+    {19392, 12}, {20544, 13}, {22208, 11}, {24128, 15}, {24576, 3, kRound}, {26816, 10}, {29760, 11},
     {32768, 4, kRound}, {33216, 17}, {37696, 14}, {43072, 11}, {46144, 17},
     {49152, 6, kRound}, {52032, 13}, {59072, 15}, {65536, 8, kRound}, {69952, 9}, {86336, 11},
     {98304, 12, kRound}, {102720, 13}, {119104, 15}, {131072, 16, kRound}, {135488, 17},
@@ -123,31 +122,29 @@ constexpr unsigned tag_for(size_t size, size_t alignment) {
 
 // The same without a branch, where both the size and the alignment are under this.
 inline constexpr size_t kQuicklyAligned = 4 * KiB;
+inline constexpr unsigned kAlignedSteps = kQuicklyAligned / kMinAlignment;
 [[gnu::visibility("hidden")]] inline constexpr auto kClassByAlignment = [] {
-  std::array<std::array<uint8_t, kQuicklyAligned / kMinAlignment>,
-             std::countr_zero(kQuicklyAligned)>
-      table = {};
-  for (size_t shift = 0; shift < table.size(); ++shift) {
-    for (size_t step = 0; step < table[0].size(); ++step)
-      table[shift][step] = tag_for((step + 1) * kMinAlignment, size_t{1} << shift);
+  std::array<uint8_t, std::countr_zero(kQuicklyAligned) * kAlignedSteps> table = {};
+  for (size_t at = 0; at < table.size(); ++at) {
+    table[at] = tag_for((at % kAlignedSteps + 1) * kMinAlignment, size_t{1} << at / kAlignedSteps);
   }
   return table;
 }();
 
 constexpr unsigned aligned_class_of(size_t size, size_t alignment) {
-  return kClassByAlignment[__builtin_ctzl(alignment)][(size - 1) / kMinAlignment];
+  const unsigned row = __builtin_ctzl(alignment) * kAlignedSteps;
+  return kClassByAlignment[row + static_cast<unsigned>((size - 1) / kMinAlignment)];
 }
 
-// A large block has room for any colour, and an odd number of tiles, which spreads a row of equal
-// ones over the sets of the outer caches. An aligned one has neither. No two start in one slab.
+// A large block has a tile more, for its colour, and an odd number of tiles, which spreads a row of
+// equal ones over the sets of the outer caches. An aligned one has neither. No two start in one
+// slab.
 constexpr size_t large_tiles(size_t size, bool coloured) {
-  const size_t whole = size / kTileSize;
-  const size_t rest = ceil_div(size % kTileSize + (coloured ? kColourBytes : 0), kTileSize);
-  return std::max(whole + rest, kTilesPerSlab) | size_t{coloured};
+  const size_t tiles = size / kTileSize + (size % kTileSize != 0);
+  return std::max(tiles + coloured, kTilesPerSlab) | size_t{coloured};
 }
-constexpr size_t large_size(size_t tiles, bool coloured) {
-  return tiles * kTileSize - (coloured ? kColourBytes : 0);
-}
+constexpr size_t large_size(size_t tiles, bool coloured) { return (tiles - coloured) * kTileSize; }
+
 // What a large block adds to their count, whose upper half counts those with a colour.
 constexpr ptrdiff_t large_count(bool coloured) { return 1 + (ptrdiff_t{coloured} << 32); }
 

@@ -36,7 +36,8 @@ std::array<std::span<std::byte>, 5> Zone::lazy_metadata(size_t first, size_t cou
 char* Zone::start_of_large(size_t first, bool coloured) const {
   constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
   const uint64_t hash = (first * kOdd ^ first * kOdd >> 32) * kOdd;
-  return start_of(first) + (coloured ? (hash >> 32) * kColours >> 32 : 0) * kCacheLine;
+  return start_of(first) +
+         (coloured ? (hash >> 32) * (kTileSize / kCacheLine) >> 32 : 0) * kCacheLine;
 }
 
 void* Zone::make_large(size_t first, size_t tiles, size_t spare, bool coloured) {

@@ -2,10 +2,9 @@
 
 #include <pthread.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/un.h>
 #include <syslog.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
@@ -23,17 +22,17 @@ namespace {
 
 constexpr size_t kLineSize = 1024;
 
-// False if nobody can be reading. A broken pipe must not kill the program.
+// False if nobody can be reading. A broken pipe must not kill the program, and nor must its own
+// seccomp filter, so this makes only calls that any program makes.
 bool write_stderr(const char* line, size_t length) {
-  struct stat target = {};
-  if (fstat(STDERR_FILENO, &target) != 0) return false;
-  if (S_ISCHR(target.st_mode) && target.st_rdev == makedev(1, 3)) return false;  // /dev/null
-
   sigset_t broken_pipe, before;
   sigemptyset(&broken_pipe);
   sigaddset(&broken_pipe, SIGPIPE);
   pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-  const bool written = TEMP_FAILURE_RETRY(write(STDERR_FILENO, line, length)) >= 0;
+  // Only /dev/null takes a byte that can't be read.
+  const char* volatile const nowhere = nullptr;
+  const bool written = write(STDERR_FILENO, nowhere, 1) != 1 &&
+                       TEMP_FAILURE_RETRY(write(STDERR_FILENO, line, length)) >= 0;
   if (!written && errno == EPIPE && !sigismember(&before, SIGPIPE)) {
     const timespec now = {};
     sigtimedwait(&broken_pipe, nullptr, &now);

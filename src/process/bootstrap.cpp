@@ -55,6 +55,10 @@ Overflow* find_or_build_overflow() {
     const heap::Shape::Cpu cpu;
     built->heap.build(
         {.nodes = {&memory, 1}, .cpus = {&cpu, 1}, .lazy = true, .member = heap::Heap::kNoMember});
+    // Only growth can go back to the kernel, so all blocks are to lie there.
+    heap::Space& arena = built->heap.nodes()[0]->arena.space;
+    const size_t first = arena.map().find_lowest(1);
+    arena.withdraw(first, heap::kTilesPerSuperSlab - first);
     if (Overflow* none = nullptr; overflow.compare_exchange_strong(none, built)) return built;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the chunks serve instead
   }

@@ -19,8 +19,8 @@ void log_growth(const Arena& arena, size_t request_bytes) {
   const config::Arena& settings = arena.choice->settings;
   os::log(
       "%s: arena \"%s\" (%zu MiB) had no room for %zu bytes and has grown, which takes system "
-      "calls and page faults. Raise its size. `hugeslab status %d` counts further growth.",
-      settings.where.c_str(), settings.name.c_str(), arena.bytes() / MiB, request_bytes, getpid());
+      "calls and page faults. Raise its size. `hugeslab status` counts further growth.",
+      settings.where.c_str(), settings.name.c_str(), arena.bytes() / MiB, request_bytes);
 }
 
 void log_failure(const Arena& arena, size_t request_bytes) {

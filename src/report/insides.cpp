@@ -112,7 +112,7 @@ Totals Insides::totals(size_t index) const {
   // See large_count(). No block may use the room that it has set aside for its colour.
   const auto at_least_zero = [](uint64_t half) { return uint64_t(std::max(int32_t(half), 0)); };
   totals.active_bytes =
-      less(totals.active_bytes, at_least_zero(totals.large_blocks >> 32) * heap::kColourBytes);
+      less(totals.active_bytes, at_least_zero(totals.large_blocks >> 32) * kTileSize);
   totals.large_blocks = at_least_zero(totals.large_blocks);
   return totals;
 }

@@ -39,6 +39,7 @@ static void statistics(void) {
   empty();
   free(large);
   EXPECT(mallinfo2().uordblks == before);
+  free(malloc(1000));
   EXPECT(mallinfo2().fsmblks > 0);
 }
 

@@ -30,7 +30,7 @@ PRELOADED int mallctlbymib(const size_t* mib, size_t depth, void* old, size_t* o
 PRELOADED void malloc_stats_print(void (*write)(void*, const char*), void* context,
                                   const char* options);
 
-enum { kZero = 0x40 };
+enum { kZero = 0x40, kAlignedTo256 = 8 };
 
 // Fails unless the value has exactly that size, which is at most a word.
 static size_t get(const char* name, size_t size) {
@@ -422,7 +422,9 @@ static void mibs(void) {
   size_t value = 0, size = sizeof value;
   for (mib[2] = 0; mib[2] < bins; ++mib[2], previous = value) {
     EXPECT(mallctlbymib(mib, depth, &value, &size, NULL, 0) == 0);
-    EXPECT(value == nallocx(previous + 1, 0));
+    // Some classes serve only aligned requests.
+    EXPECT(value > previous &&
+           (value == nallocx(value, 0) || value == nallocx(value, kAlignedTo256)));
   }
   mib[2] = 999;
   EXPECT(mallctlbymib(mib, depth, &value, &size, NULL, 0) == ENOENT);

@@ -29,19 +29,19 @@ int main(int argc, char** argv) {
   char* const pool =
       mmap(NULL, kPoolBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   EXPECT(pool != MAP_FAILED);
-  char* const grown = malloc(kPoolBytes / 2);
-  EXPECT(grown != NULL);
+  static char* grown[kPoolBytes / 2 / 4096];  // small blocks, which growth has on huge pages
+  for (size_t at = 0; at < sizeof grown / sizeof *grown; ++at)
+    EXPECT((grown[at] = malloc(4096)) != NULL);
   long stack = 0;
   long thread_stack = 0;
   pthread_t thread;
   go_deep(&stack);
   EXPECT(pthread_create(&thread, NULL, go_deep, &thread_stack) == 0);
   EXPECT(pthread_join(thread, NULL) == 0);
-  touch(grown, kPoolBytes / 2);
+  for (size_t at = 0; at < sizeof grown / sizeof *grown; ++at) touch(grown[at], 1);
   printf("{\"pid\": %d, \"stack\": %ld, \"thread\": %ld, \"variables\": %ld, \"pool\": %ld}\n",
          getpid(), stack, thread_stack, touch(variables, kBytes), touch(pool, kPoolBytes));
   EXPECT(fflush(stdout) == 0);
   getchar();
-  free(grown);
   return 0;
 }

@@ -68,7 +68,6 @@ static void herd(void) {
 // 400 MiB in blocks of LEAST to MOST bytes, freed in order unless SHUFFLED. Light traffic follows.
 static void spike(void) {
   static void* blocks[400 * MIB / KIB];
-  move_to_cpu(0);  // or the scheduler would decide which fronts are left holding blocks
   uint64_t state = 1;
   size_t count = 0;
   for (size_t done = 0, size = 0; done < 400 * MIB; done += size) {
@@ -77,6 +76,7 @@ static void spike(void) {
   }
   while (count != 0) {
     const size_t index = numbers[2] ? next_random(&state) % count : count - 1;
+    if (count % 4096 == 0) move_to_cpu(count / 4096);  // so that each front is left holding some
     free(blocks[index]);
     blocks[index] = blocks[--count];
   }

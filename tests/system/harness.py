@@ -27,6 +27,16 @@ def wait_until(condition, what, timeout=30):
     return value
 
 
+def among_cpus(count, command, env):
+    """A command for root, in which the program has that environment and so many possible CPUs."""
+    script = (
+        'list=$(mktemp) && echo "0-$0" >"$list" &&'
+        ' mount --bind "$list" /sys/devices/system/cpu/possible && rm "$list" && exec env "$@"'
+    )
+    words = [f"{name}={value}" for name, value in env.items()]
+    return ["unshare", "-m", "sh", "-c", script, str(count - 1), *words, *command]
+
+
 def arena_toml(name, **keys):
     return f"[arena.{name}]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in keys.items())
 

@@ -5,17 +5,18 @@ import re
 import socket
 from pathlib import Path
 
-from harness import wait_until
+from harness import among_cpus, wait_until
 
 KEYS = 250_000
 
 
 class Redis:
-    def __init__(self, spawn, workdir, name, env):
+    def __init__(self, spawn, workdir, name, env, cpus=None):
         path = workdir / name
         flags = ["--port", "0", "--unixsocket", path, "--dir", workdir, "--save", ""]
         flags += ["--enable-debug-command", "yes", "--logfile", "log", "--rdbcompression", "no"]
-        self.process = spawn(["redis-server", *flags], env=env)
+        command = ["redis-server", *flags]
+        self.process = spawn(among_cpus(cpus, command, env)) if cpus else spawn(command, env=env)
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(120)
         wait_until(lambda: self._socket.connect_ex(str(path)) == 0, "Redis accepts")
@@ -60,6 +61,15 @@ def write(redis, keys, rng):
             assert not [reply for reply in redis.pipeline(batch) if reply[:1] not in b"+:"]
             batch = []
     return total
+
+
+def test_no_faults_among_256_possible_cpus(spawn, workdir, arena):
+    redis = Redis(spawn, workdir, "only", arena(size="256MiB"), cpus=256)
+    before = redis.faults()
+    rng = random.Random(2)
+    assert write(redis, range(KEYS // 4), rng) > 0.5 * (256 << 20)
+    write(redis, [rng.randrange(KEYS // 4) for _ in range(KEYS // 4)], rng)
+    assert redis.faults() - before < 50
 
 
 def test_no_faults_and_then_a_faithful_dump(spawn, workdir, arena):

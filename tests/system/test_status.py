@@ -182,7 +182,7 @@ def terminal(workdir):
 def test_watch_follows_the_heap_in_a_terminal(build, tenant, terminal):
     subject = tenant()
     terminal.type(f"{build.cli} status {subject.pid} --watch -n 0.05; echo status=$?")
-    terminal.wait_for(r"^node 0 \[m?#?\+?\.{60,}\]$")
+    terminal.wait_for(r"^node 0 \[m{0,3}#?\+?\.{60,}\]$")
 
     subject.do(f"hold 32 {MIB}")
     bar = terminal.wait_for(r"\[(.{71})\]\n +live 32[.\d]* MiB")[1]

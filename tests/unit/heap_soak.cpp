@@ -23,6 +23,7 @@ constexpr std::chrono::milliseconds kForkInterval{100};
 
 // What glibc keeps of threads that are gone, and of stdio.
 constexpr size_t kLibcBytes = 64 * KiB;
+constexpr size_t kPinnedBytes = MiB;  // the runs of those
 
 struct Malloc {
   static void* allocate(size_t size) { return std::malloc(size); }
@@ -106,6 +107,17 @@ void soak(std::chrono::seconds length, size_t ballast_bytes) {
   for (Stamp* stamp : ballast) Malloc::release(stamp->remove());
 }
 
+// In tiles, from the arena itself.
+size_t bytes_to_be_had(size_t most) {
+  size_t bytes = 0;
+  for (void* tile = nullptr; bytes < most &&
+                             (tile = heap.allocate({.size = kTileSize})) != nullptr &&
+                             heap.node_of(tile)->arena.contains(tile);) {
+    bytes += kTileSize;
+  }
+  return bytes;
+}
+
 // The validator allocates, and must not do that from the heap it is looking at.
 std::string validate() {
   const PretendCpu no_fast_path(PretendCpu::kUnregistered);
@@ -133,6 +145,10 @@ int main(int argc, char** argv) {
               after.arena_bytes, after.peak_bytes, after.grown_bytes, before.live_bytes,
               after.live_bytes);
   std::printf("the heap is %s\n", fault.empty() ? "valid" : fault.c_str());
-  return !fault.empty() || after.grown_bytes != 0 ||
-         after.live_bytes > before.live_bytes + kLibcBytes;
+  // Growth may have gone back by now, and blocks may be lost in runs without counting as live.
+  const size_t growths = heap.events.growths.count;
+  const size_t had = growths == 0 ? bytes_to_be_had(after.arena_bytes) : 0;
+  std::printf("growths=%zu to_be_had=%zu\n", growths, had);
+  return !fault.empty() || growths != 0 || after.live_bytes > before.live_bytes + kLibcBytes ||
+         had + after.metadata_bytes + kPinnedBytes < after.arena_bytes;
 }

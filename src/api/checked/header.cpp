@@ -49,7 +49,11 @@ Header& Header::of(const void* block, const char* call) {
 
 void Header::diagnose(const char* address, const char* call) {
   const void* const pointer = address;
-  if (!process::owns(address)) {
+  // Growth that has gone back to the kernel is no longer owned, but the pointer may be from there.
+  const auto was_ours = [&](const process::Arena* arena) {
+    return arena->heap.node_of(address) != nullptr;
+  };
+  if (!process::owns(address) && std::ranges::none_of(process::arenas(), was_ours)) {
     os::die("foreign pointer %p passed to %s: it is not from this heap", pointer, call);
   }
   if (Header* const header = header_before(address); header != nullptr && header->is(kFreed)) {
