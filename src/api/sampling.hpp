@@ -18,7 +18,8 @@ inline void watch(const void* block, bool watched) {
 // between our two steps may get a block that is not recorded as that arena's.
 inline void divert(bool for_profiler) {
   for (process::Arena* arena : process::arenas()) {
-    if (for_profiler) arena->heap.divert();
+    arena->heap.divert(for_profiler || owners::in_use);
+    if (owners::in_use) arena->heap.divert();
   }
 }
 

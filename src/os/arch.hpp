@@ -7,9 +7,9 @@
 //   interrupted_at       The instruction at which a signal came.
 //   InterruptedCall      The system call at which it came, if any, for fork/interruption.cpp.
 //   TrappedCall          For os/fork_trap.cpp, where Linux has Syscall User Dispatch.
-//   Frame, FrameRule     For profile/unwind.cpp, which can do without them.
 //
-// Any other architecture gets the portable front.
+// Any other architecture gets the portable front. Only what the profiler needs to walk a stack
+// lies apart, in arch/frame.hpp.
 #pragma once
 
 #include <cstddef>
@@ -71,15 +71,4 @@ inline constexpr bool kHasUserDispatch = false;
       ".cfi_startproc\n" HUGESLAB_VFORK \
       ".cfi_endproc\n"                  \
       ".size vfork, . - vfork\n"        \
-      ".popsection\n")
-
-// Code whose unwind entry says "no caller".
-#define HUGESLAB_DEFINE_OUTERMOST_FRAME(name) \
-  asm(".pushsection .text\n" #name            \
-      ":\n"                                   \
-      ".cfi_startproc\n"                      \
-      ".cfi_return_column 0\n"                \
-      ".cfi_undefined 0\n"                    \
-      "nop\n"                                 \
-      ".cfi_endproc\n"                        \
       ".popsection\n")

@@ -6,6 +6,7 @@ import resource
 import pytest
 from command import Tenant, hugeslab
 from harness import MIB
+from test_layout import FIRST_HEAP, WORD, Published
 from test_profile import flat, near
 
 
@@ -41,6 +42,24 @@ def test_on_and_off_and_on_again(build, spawn, profile, live, library, tunables)
         assert live(tenant.do("hold 20000 1000")) == near(20e6)
         assert live(tenant.do("halve"), "--stop") == near(10e6)
         tenant.do("hold 20000 1000")
+
+
+def test_stopping_gives_malloc_its_fast_path_back(build, spawn, profile, root):
+    """Heap::divert zeroes a word in the heap."""
+    tenant = Tenant(build, spawn)
+
+    def heap():
+        tenant.do(f"hold 1 {MIB}")
+        with open(f"/proc/{tenant.pid}/mem", "rb") as memory:
+            published = Published(tenant.pid, memory)
+            (address,) = WORD.unpack(published.read(published.block + FIRST_HEAP, 8))
+            return [word for (word,) in WORD.iter_unpack(published.read(address, 16 << 10))]
+
+    before = heap()
+    profile(tenant, "--start")
+    (diverted,) = [at for at, word in enumerate(heap()) if word == 0 and before[at] != 0]
+    profile(tenant, "--stop")
+    assert heap()[diverted] == before[diverted]
 
 
 def test_a_profile_from_the_start_can_be_ended_and_begun_anew(build, spawn, profile, live, workdir):

@@ -14,7 +14,6 @@
 #define HUGESLAB_SECTIONS
 #define HUGESLAB_TOP_BITS
 #define HUGESLAB_USER_DISPATCH
-#define HUGESLAB_FRAME_RULES
 
 namespace hugeslab::os::arch {
 
@@ -244,70 +243,6 @@ struct TrappedCall {
   void set_result(long result) const { context.uc_mcontext.gregs[REG_RAX] = result; }
 
   ucontext_t& context;
-};
-
-// libgcc's answer for one address. Old programs depend on its layout.
-struct FrameState {
-  enum Register { kRbp = 6, kRsp = 7, kCount = 18 };
-  enum How : char { kUnsaved = 0, kAtOffset = 1, kUndefinedFrom = 6 };
-
-  void* unused[2];
-  long offset;
-  long arguments_size;
-  long saved_at[kCount];
-  unsigned short base;
-  unsigned short return_address;
-  How saved[kCount];
-};
-extern "C" FrameState* __frame_state_for(void* address, FrameState* state);
-
-// The way from a frame to its caller's, in the form that nearly all follow.
-struct FrameRule {
-  // False for a frame of another form, such as a signal's.
-  [[gnu::noinline]] bool find(void* call) {
-    using enum FrameState::Register;
-    using enum FrameState::How;
-    FrameState state;
-    if (__frame_state_for(call, &state) == nullptr || state.return_address >= kCount) return false;
-    *this = {};
-    if (state.saved[state.return_address] >= kUndefinedFrom) return true;
-
-    const long saved_rbp = state.saved[kRbp] == kAtOffset ? -state.saved_at[kRbp] : 0;
-    words = state.offset / 8;
-    from_rbp = state.base == kRbp;
-    rbp_word = saved_rbp / 8;
-    return (state.base == kRsp || state.base == kRbp) && words != 0 && words * 8 == state.offset &&
-           state.saved[kRbp] <= kAtOffset && rbp_word * 8 == saved_rbp &&
-           state.saved[kRsp] == kUnsaved && state.saved[state.return_address] == kAtOffset &&
-           state.saved_at[state.return_address] == -8;
-  }
-
-  uint64_t words : 14;    // from the base to the caller's stack pointer; 0 if there is no caller
-  uint64_t from_rbp : 1;  // the base is rbp, not rsp
-  uint64_t rbp_word : 5;  // how far below that pointer the caller's rbp is; 0 if still in rbp
-  uint64_t key : 44;      // for whoever keeps the rule
-};
-
-// A function's registers as they will be when the one that it has called returns.
-class Frame {
- public:
-  // From the callee's __builtin_frame_address(0), which points to the caller's rbp.
-  explicit Frame(const void* callee)
-      : rsp_(static_cast<const uintptr_t*>(callee) + 2), rbp_(rsp_[-2]) {}
-
-  uintptr_t return_address() const { return rsp_[-1]; }
-
-  // False if there is no caller.
-  bool step_out(FrameRule rule) {
-    if (rule.words == 0) return false;
-    rsp_ = (rule.from_rbp ? reinterpret_cast<const uintptr_t*>(rbp_) : rsp_) + rule.words;
-    if (rule.rbp_word != 0) rbp_ = *(rsp_ - rule.rbp_word);
-    return true;
-  }
-
- private:
-  const uintptr_t* rsp_;
-  uintptr_t rbp_;
 };
 
 }  // namespace hugeslab::os::arch
