@@ -109,5 +109,14 @@ TEST_P(LargeBlocks, AnAlignedRequestFindsTheOnlyFitAmongManyGaps) {
   EXPECT_EQ(block, rig.arena().data() + 800 * kSlabSize);
 }
 
+TEST_P(LargeBlocks, ABlockCutToNextToNothingLeavesItsNewNeighbourAlone) {
+  Rig& rig = build(with_cpus(1, 64 * MiB));
+  void* const block = rig.allocate(MiB);
+  ASSERT_TRUE(rig->resize(block, 100));
+  void* const neighbour = rig.allocate(MiB);
+  ASSERT_TRUE(rig->resize(block, 1));
+  EXPECT_EQ(rig->usable_size(neighbour), MiB);
+}
+
 }  // namespace
 }  // namespace hugeslab::heap
