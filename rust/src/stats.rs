@@ -132,7 +132,7 @@ pub struct CoreStats {
     /// The node that serves it.
     pub node: u64,
     pub cached_bytes: u64,
-    /// The SuperSlabs that it was the last to make its home in.
+    /// The SuperSlabs that it was the last to open a run in.
     pub home_bytes: u64,
     pub home_free_bytes: u64,
     pub refills: u64,
