@@ -83,7 +83,7 @@ def demonstrate(build: Build) -> int:
     print(tables.table(title, [*header, "backing"], rows), end="")
     if not settings:
         print("The embedded default starts with 64 MiB and grows. Root gets a reserved arena.")
-    print("One run each. For the full comparison, see docs/benchmarks.md.")
+    print("One run each. For verdicts on your own program, see `hugeslab compare --help`.")
     return 0
 
 
