@@ -1,13 +1,14 @@
 # Prometheus alerts on the output of `hugeslab metrics`. Add this file to rule_files.
 # docs/alerts.md takes each to its cause and its fix.
 # Children under children = "private" (role="child") start small and grow by design.
+# Where the scrape adds a `node` label of its own, as in Kubernetes, ours becomes `exported_node`.
 groups:
   - name: hugeslab
     rules:
       - alert: HugeslabArenaNearlyFull
         expr: >
-          1 - sum without (node) (hugeslab_room_bytes{role="holder"})
-          / sum without (node) (hugeslab_arena_bytes) > 0.85
+          1 - sum without (node, exported_node) (hugeslab_room_bytes{role="holder"})
+          / sum without (node, exported_node) (hugeslab_arena_bytes) > 0.85
         for: 5m
         labels:
           severity: warning
@@ -83,7 +84,9 @@ groups:
           description: Its log has the cause and the fix, in a line with "fork refused".
 
       - alert: HugeslabLeaseTooSmall
-        expr: hugeslab_configured_bytes > sum without (node) (hugeslab_arena_bytes)
+        expr: >
+          hugeslab_configured_bytes > ignoring (node, exported_node) group_left
+          sum without (node, exported_node) (hugeslab_arena_bytes)
         for: 5m
         labels:
           severity: warning
@@ -91,7 +94,9 @@ groups:
           summary: >-
             {{ $labels.command }} holds less of arena {{ $labels.arena }} than the file now asks
             for.
-          description: Reload hugeslabd, then restart the process.
+          description: >-
+            Restart the process. `hugeslab status {{ $labels.pid }}` says whether hugeslabd must read
+            the file first.
 
       # Longer than the range, so that one burst at start-up is not enough.
       - alert: HugeslabPageFaults
@@ -131,3 +136,14 @@ groups:
         annotations:
           summary: The figures of a process on hugeslab are missing, so no other alert covers it.
           description: Run `hugeslab metrics` by hand, and read its standard error.
+
+      # A collector serves an old file for ever. The range also finds one that has gone.
+      - alert: HugeslabMetricsStale
+        expr: time() - max_over_time(hugeslab_metrics_timestamp_seconds[1h]) > 600
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            `hugeslab metrics` last ran {{ $value | humanizeDuration }} ago, so no other alert can be
+            trusted.
+          description: Run it by hand as its timer does, and read its standard error.

@@ -1,9 +1,12 @@
 """Each alert fires and stays quiet over time. test_health.py feeds them real processes' metrics."""
 
 import re
+import time
 
 import pytest
-from prometheus import ALERTS, expect_alerts
+from command import Tenant, hugeslab, status
+from harness import arena_toml
+from prometheus import ALERTS, WRITTEN, expect_alerts, samples
 
 
 def of(metric, pid=7, role="holder", arena="a", **more):
@@ -74,6 +77,10 @@ CASES = {
         [{"hugeslab_unreadable_processes": 1}],
         [{"hugeslab_unreadable_processes": "0x25 1x5"}],
     ),
+    "MetricsStale": (
+        [{WRITTEN: "0+60x15 900x15"}, {WRITTEN: "0+60x15 stale"}],
+        [{WRITTEN: "0+60x30"}, {WRITTEN: "0+60x25 1500x5"}],
+    ),
 }
 
 
@@ -98,3 +105,28 @@ def test_every_alert_has_cases_and_a_section_in_the_manual():
     alerts = re.findall(r"alert: Hugeslab(\w+)", ALERTS.read_text())
     manual = (ALERTS.parents[1] / "docs/alerts.md").read_text()
     assert alerts == list(CASES) == re.findall(r"^## Hugeslab(\w+)$", manual, re.M)
+
+
+def test_a_file_that_is_no_longer_written_raises_its_alert(build, workdir):
+    (workdir / "f.toml").write_text(arena_toml("a", size="8M", backing="thp"))
+    hugeslab(build.cli, "metrics", "--config", workdir / "f.toml", "--output", workdir / "h.prom")
+    found = samples((workdir / "h.prom").read_text())
+    assert found[WRITTEN] == pytest.approx(time.time(), abs=120)
+    expect_alerts({WRITTEN: found[WRITTEN]}, [], minute=15)
+    expect_alerts({WRITTEN: "0x15"}, ["MetricsStale"], minute=15)
+
+
+def test_a_reload_is_advised_only_until_it_is_done(build, daemon, spawn, nobody):
+    running = daemon(arena_toml("a", size="8M", users=["nobody"]))
+    pid = Tenant(build, spawn, running.environment(), **nobody).pid
+
+    def fixes():
+        views = [status(build, pid), status(build, "--config", running.config)]
+        return [finding["fix"] for view in views for finding in view["findings"]]
+
+    running.configure(arena_toml("a", size="16M", users=["nobody"]))
+    assert ["--reload" in fix for fix in fixes()] == [True, True]
+    assert running.run("--reload").returncode == 0
+    assert fixes() == ["Restart the process. The daemon has that size."] * 2
+    metrics = hugeslab(build.cli, "metrics", pid, "--config", running.config)
+    expect_alerts(samples(metrics.stdout), ["LeaseTooSmall"])

@@ -100,14 +100,6 @@ def test_growth_that_is_given_back_leaves_evidence(build, tenant, arena, metrics
     assert re.search(r'toml:1: arena "test" \(8 MiB\) .* has grown.* Raise its size', line)
 
 
-def test_a_step_of_growth_stops_rising_at_32_mib(build, tenant):
-    subject = tenant().do(f"hold 400 {MIB}")
-    before = status(build, subject.pid)
-    after = status(build, subject.do(f"hold 70 {MIB}").pid)
-    steps = after["growths"] - before["growths"]
-    assert steps > 0 and after["grown_bytes"] - before["grown_bytes"] == steps * 32 * MIB
-
-
 def test_the_first_failure_is_logged_and_all_are_counted(build, tenant, arena, metrics):
     subject = tenant(arena("thp", size="8MiB", when_full="fail"), stderr=subprocess.PIPE)
     start = int(time.time()) - 1

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <ctime>
 #include <map>
 #include <set>
 
@@ -185,6 +186,7 @@ int metrics(const Options& options) {
   for (const std::string& problem : survey.problems) remark(problem);
   out.add("unreadable_processes", "Processes seen to be on hugeslab whose figures are missing.", "",
           survey.problems.size());
+  out.add("metrics_timestamp_seconds", "When these figures were read.", "", std::time(nullptr));
 
   // A file that is being edited must not silence the figures of what already runs.
   int exit_status = 0;

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "cli/common/text.hpp"
+#include "cli/review/host.hpp"
 #include "daemon/machine.hpp"
 #include "lease/client.hpp"
 
@@ -55,6 +56,38 @@ void review_workers(const Health& health, Worker::Cause cause, Findings& finding
                       fmt::format("{}, or {}.", kOtherFixes[cause], lease_fix(health))});
 }
 
+std::string file_of(const Process& process, const report::Arena& arena) {
+  if (arena.config_path.empty()) return "";
+  return fmt::format("/proc/{}/root{}", process.thread, arena.config_path);
+}
+
+// The process chose the path. So nothing but a plain file is opened, and no error is quoted.
+std::optional<config::Config> load_file_of(const Process& process, const report::Arena& arena) {
+  const std::string path = file_of(process, arena);
+  if (std::error_code gone; !std::filesystem::is_regular_file(path, gone)) return std::nullopt;
+  try {
+    return config::load_one(path, arena.name);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+// Its file names the socket, so the question is put with no more rights than the process has.
+bool daemon_offers(const Process& process, const report::Arena& arena, uint64_t bytes) {
+  const auto file = load_file_of(process, arena);
+  const auto user = user_of(process.thread);
+  const auto ask = [&] {
+    try {
+      return std::ranges::any_of(
+          lease::query(file->socket, kDaemonPatience).arenas,
+          [&](const auto& each) { return each.name == arena.name && each.plan.bytes() >= bytes; });
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  return file && user && probe_as(*user, ask) == true;
+}
+
 void review_leases(const Health& health, Findings& findings) {
   const Process& process = health.process;
   for (size_t index = 0; index < process.arenas.size(); ++index) {
@@ -66,9 +99,10 @@ void review_leases(const Health& health, Findings& findings) {
          fmt::format("process {} holds {} of arena \"{}\", and the file now asks for {}.",
                      name_of(process.pid, process.command), format_size(arena.total.arena_bytes),
                      printable(arena.name), format_size(wanted)),
-         fmt::format("Run `{}`, then restart the process.",
-                     lease::reload_command(arena.config_path.empty() ? config::kDefaultPath
-                                                                     : arena.config_path))});
+         daemon_offers(process, arena, wanted)
+             ? "Restart the process. The daemon has that size."
+             : fmt::format("Run `{}`, then restart the process.",
+                           lease::reload_command(arena.config_path))});
   }
 }
 
@@ -91,11 +125,6 @@ void review_small_pages(const Health& health, Findings& findings) {
        "arena."});
 }
 
-std::string file_of(const Process& process, const report::Arena& arena) {
-  if (arena.config_path.empty()) return "";
-  return fmt::format("/proc/{}/root{}", process.thread, arena.config_path);
-}
-
 }  // namespace
 
 Findings findings_of(const Health& health) {
@@ -111,13 +140,11 @@ Findings findings_of(const Health& health) {
 std::optional<uint64_t> Examiner::configured_bytes(const Process& process,
                                                    const report::Arena& arena) {
   if (arena.backing != "reserved") return std::nullopt;
-  // The process chose the path. So nothing but a plain file is opened, and no error is quoted.
-  const std::string path = file_of(process, arena);
-  if (std::error_code gone; !std::filesystem::is_regular_file(path, gone)) return std::nullopt;
+  const auto file = load_file_of(process, arena);
+  if (!file) return std::nullopt;
   try {
-    const config::Config file = config::load_one(path, arena.name);
     if (!topology_) topology_ = daemon::discover_topology();
-    return config::plan(file.arenas[0], *topology_).bytes();
+    return config::plan(file->arenas[0], *topology_).bytes();
   } catch (const Error&) {
     return std::nullopt;
   }

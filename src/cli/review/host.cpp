@@ -7,6 +7,7 @@
 
 #include "config/values.hpp"
 #include "os/error.hpp"
+#include "os/file.hpp"
 #include "os/userfault.hpp"
 
 namespace hugeslab::cli {
@@ -37,6 +38,15 @@ std::optional<Account> member_of(const std::string& name_or_id) {
 }
 
 Account this_user() { return account_of(geteuid()); }
+
+// Not the owner of its folder, which is root once a process has changed its user.
+std::optional<Account> user_of(pid_t pid) {
+  const std::string status = os::read_file("/proc/" + std::to_string(pid) + "/status").value_or("");
+  constexpr std::string_view kKey = "\nUid:";
+  const size_t at = status.find(kKey);
+  if (at == std::string::npos) return std::nullopt;
+  return account_of(std::stoul(status.substr(at + kKey.size())));
+}
 
 std::optional<bool> probe_as(const Account& user, const std::function<bool()>& probe) {
   enum { kYes, kNo, kUnknown };

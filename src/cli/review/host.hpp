@@ -1,6 +1,8 @@
 // Accounts, and what they may do, found by trying it.
 #pragma once
 
+#include <sys/types.h>
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -18,6 +20,8 @@ std::optional<Account> find_user(const std::string& name_or_id);
 // Stands for an ordinary user in that group and no other. Its name is "@GROUP".
 std::optional<Account> member_of(const std::string& name_or_id);
 Account this_user();
+// Nothing if the process has gone.
+std::optional<Account> user_of(pid_t pid);
 
 // Runs `probe` in a child that has become `user`, and gives its answer. Nothing if this process
 // may not become that user.
