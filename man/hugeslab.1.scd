@@ -12,7 +12,7 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 *hugeslab doctor* [*-c* _file_] [*--json*]++
 *hugeslab status* [_pid_] [*-c* _file_] [*--json*] [*-w* [*-n* _seconds_]]++
 *hugeslab metrics* [_pid_ ...] [*-c* _file_] [*-o* _file_]++
-*hugeslab size* [*-a* _name_] [*-p* _text_] [*--headroom* _percent_] [*--*] _program_ ...++
+*hugeslab size* [*-c* _file_] [*-a* _name_] [*-p* _text_] [*--headroom* _percent_] [*--*] _program_ ...++
 *hugeslab profile* _pid_ [*--start* [*--every* _bytes_]] [*--stop*] [*--debuginfod*] [*-o* _file_] [*-f* _file_] [*--since* _file_ | *--seconds* _seconds_] [*--by* _measure_] [*--top* _n_] [*--depth* _n_]
 
 # COMMANDS
@@ -55,9 +55,10 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 
 *size*
 	Runs _program_ and all that it starts, lists them, and prints a TOML arena
-	for the server, with the keys that its children and forks call for. The
-	program's output goes to standard error. End a server with Ctrl-C once it
-	has seen its load.
+	for the server and for each that a program opens by name. A server with
+	workers gets instances for the old and the new of a reload. With *--config*,
+	it prints that file with the new sizes. The program's output goes to standard
+	error. End a server with Ctrl-C once it has seen its load.
 
 *profile*
 	Shows which call stacks hold the heap of a process, and turns its profiler
@@ -71,8 +72,8 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 	The TOML file. Default: _/etc/hugeslab/hugeslab.toml_.
 
 *-a*, *--arena* _name_
-	For *run* and *compare*, the arena; a file's only arena needs no name. For *size*, the
-	name to print.
+	The arena for malloc; a file's only arena needs no name. *size* adds it if
+	there is none such.
 
 *-s*, *--size* _bytes_
 	The size of the embedded default, or of a "thp" or "hugetlb" arena, such as
@@ -162,7 +163,7 @@ hugeslab - run programs on the hugeslab allocator, and look inside them
 	Default: the largest that listens on a socket, or else the largest.
 
 *--headroom* _percent_
-	What *size* adds to the peak. Default: 15.
+	What *size* adds to the peak. Default: 20.
 
 *-h*, *--help*, *--version*
 	Print a command's options and examples, or the version.

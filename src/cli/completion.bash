@@ -61,7 +61,7 @@ _hugeslab() {
                 *:metrics:-*) choices='--config --output --help' ;;
                 *:profile:-*) choices='--output --flame --since --seconds --start --every --stop --debuginfod --by --top --depth --help' ;;
                 *:status:* | *:metrics:* | *:profile:*) choices=$(_hugeslab_pids) ;;
-                *:size:*) choices='--arena --process --headroom --help --' ;;
+                *:size:*) choices='--config --arena --process --headroom --help --' ;;
             esac
             ;;
     esac

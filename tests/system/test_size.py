@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 from command import copy_products, hugeslab, plain_environment, status
-from harness import HUGE_PAGE, MIB
+from harness import HUGE_PAGE, MIB, arena_toml
+from prometheus import expect_alerts, samples
 
 SERVER = Path(__file__).parent / "workloads/server.py"
 
@@ -80,6 +81,8 @@ def test_a_peak_is_caught_however_brief(build, workdir, orders):
         print(orders, file=process.stdin, flush=True)
         assert all(process.stdout.readline() for _ in orders.splitlines())
         assert "failed allocations 0," in hugeslab(build.cli, "status", process.pid).stdout
+        metrics = hugeslab(build.cli, "metrics", process.pid, "--config", workdir / "f.toml")
+        expect_alerts(samples(metrics.stdout), [])
 
 
 def test_headroom_is_stated_and_added(build):
@@ -87,6 +90,7 @@ def test_headroom_is_stated_and_added(build):
         words = ["size", "--headroom", headroom, build.program("tenant")]
         result = hugeslab(build.cli, *words, input="hold 40960 1024\n")
         assert f"{headroom}% headroom" in result.stdout
+        assert ("NearlyFull will fire" in result.stdout) == (headroom == 0)
         return proposal(result.stdout)[1]
 
     assert 40 * MIB < size_with(0) <= 44 * MIB
@@ -96,7 +100,7 @@ def test_headroom_is_stated_and_added(build):
 def test_it_needs_no_root(build, workdir, nobody):
     words = ["size", build.public(build.program("tenant"))]
     result = hugeslab(copy_products(build, workdir), *words, input=f"hold 10 {MIB}\n", **nobody)
-    assert 12 * MIB <= proposal(result.stdout)[1] <= 14 * MIB
+    assert 14 * MIB <= proposal(result.stdout)[1] <= 16 * MIB
 
 
 def test_a_failed_workload_is_measured_and_reported(build):
@@ -122,7 +126,7 @@ def test_a_server_is_followed_to_its_end(build, spawn, root, ending):
     else:
         sizing.stdin.close()
     assert sizing.wait(30) == 0
-    assert 34 * MIB <= proposal(sizing.stdout.read())[1] <= 40 * MIB
+    assert 36 * MIB <= proposal(sizing.stdout.read())[1] <= 42 * MIB
 
 
 def test_a_step_of_growth_is_never_reckoned_at_more_than_32_mib(build):
@@ -173,10 +177,10 @@ LEASE = {"children": "lease"}
 @pytest.mark.parametrize(
     "steps, keys",
     [
-        ("listen worker worker worker", LEASE | {"instances": 4}),
-        ("hoarder", LEASE | {"instances": 2}),
-        ("daemonize listen", LEASE | {"instances": 2}),
-        ("listen thread worker", LEASE | {"instances": 2}),
+        ("listen worker worker worker", LEASE | {"instances": 8}),
+        ("hoarder", LEASE | {"instances": 4}),
+        ("daemonize listen", LEASE | {"instances": 4}),
+        ("listen thread worker", LEASE | {"instances": 4}),
         ("listen thread snapshot", {}),
         ("listen snapshot command", {}),
     ],
@@ -189,3 +193,81 @@ def test_children_and_forks_shape_the_proposal(build, daemon, spawn, steps, keys
     server = spawn(command, env=daemon(toml).environment())
     figures = status(build, server.stdout.readline().strip())
     assert (figures["backing"], figures["growths"], figures["findings"]) == ("reserved", 0, [])
+
+
+# Named arenas
+
+# Each argument is NAME:MIB, or "fork" for a worker that goes on with the rest beside its master.
+OPENER = """
+import ctypes, os, socket, sys, time
+api = ctypes.CDLL(None)
+api.hugeslab_arena_open.restype = api.hugeslab_alloc.restype = ctypes.c_void_p
+listener = socket.create_server(("127.0.0.1", 0))
+for word in sys.argv[1:]:
+    if word == "fork":
+        if os.fork() != 0:
+            sys.exit(os.wait()[1] != 0)
+        continue
+    name, size = word.split(":")
+    arena = ctypes.c_void_p(api.hugeslab_arena_open(name.encode(), None, 0))
+    assert arena and all(api.hugeslab_alloc(arena, 1 << 20) for _ in range(int(size)))
+time.sleep(0.35 * ("fork" in sys.argv))
+"""
+
+
+def opener(*words):
+    return ["--", sys.executable, "-S", "-c", OPENER, *words]
+
+
+def mebibytes(keys):
+    return int(keys["size"].removesuffix("MiB"))
+
+
+def test_named_arenas_are_sized_and_the_rest_of_the_file_is_kept(build, workdir, daemon):
+    text = arena_toml("heap", size="2MiB", users=["root", 0], lock_process=False)
+    text += arena_toml('"net.rx"', per_core="2MiB", cores=[0], when_full="fail", instances=2)
+    text += arena_toml("idle", size="6MiB", groups=['odd "\\ é'], backing="thp")
+    (workdir / "old.toml").write_text(text)
+    program = opener("net.rx:40")
+    result = hugeslab(build.cli, "size", "-c", workdir / "old.toml", "-a", "heap", *program)
+
+    old, new = tomllib.loads(text)["arena"], tomllib.loads(result.stdout)["arena"]
+    assert list(new) == list(old) and new["idle"] == old["idle"]
+    assert 48 <= mebibytes(new["net.rx"]) <= 54 and 2 < mebibytes(new["heap"]) < 16
+    del old["net.rx"]["per_core"]
+    for name in "heap", "net.rx":
+        assert new[name] == old[name] | {"size": new[name]["size"]}
+    running = daemon(result.stdout.replace("groups", "# groups"))
+    assert hugeslab(build.cli, "run", "-c", running.config, "-a", "heap", *program).stderr == ""
+
+
+def test_malloc_gets_the_arena_that_run_would_give_it(build, workdir):
+    def arenas(text, *words):
+        (workdir / "f.toml").write_text('[daemon]\nsocket = "/no/sock"\n' + text)
+        toml = hugeslab(build.cli, "size", "-c", workdir / "f.toml", *opener(*words)).stdout
+        assert tomllib.loads(toml)["daemon"] == {"socket": "/no/sock"}
+        return {name: mebibytes(keys) for name, keys in tomllib.loads(toml)["arena"].items()}
+
+    a, b = arena_toml("a", size="2MiB"), arena_toml("b", size="2MiB")
+    only, several = arenas(a, "a:20"), arenas(a + b, "a:20", "b:4")
+    assert list(only) == ["a"] and only["a"] > several["a"] > 24 > several["b"] > 4
+    assert list(several)[2].startswith("python")
+
+
+@pytest.mark.parametrize(
+    "words, keys",
+    [(["a:4", "fork"], LEASE | {"instances": 4}), (["fork", "a:4"], {"instances": 2})],
+)
+def test_workers_need_instances_of_a_named_arena_too(build, workdir, words, keys):
+    (workdir / "f.toml").write_text(arena_toml("a", size="2MiB"))
+    toml = hugeslab(
+        build.cli, "size", "-c", workdir / "f.toml", "-a", "heap", *opener(*words)
+    ).stdout
+    named = tomllib.loads(toml)["arena"]["a"]
+    assert named == keys | {"size": named["size"]}
+
+
+def test_a_bad_file_is_refused_before_the_run(build, workdir):
+    (workdir / "f.toml").write_text("[arena.a]\nsise = 1\n")
+    result = hugeslab(build.cli, "size", "-c", workdir / "f.toml", "echo", "ran", expect=125)
+    assert "f.toml:2" in result.stderr and "ran\n" not in result.stderr

@@ -1,36 +1,44 @@
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <sstream>
 
 #include "cli/commands.hpp"
 #include "cli/common/text.hpp"
 #include "cli/launch/launch.hpp"
-#include "cli/size/trial.hpp"
+#include "cli/size/proposal.hpp"
 #include "config/config.hpp"
 #include "config/values.hpp"
+#include "os/file.hpp"
 
 namespace hugeslab::cli {
 namespace {
 
 struct Options {
+  std::string config;
   std::string arena;
   std::string process;
-  unsigned headroom = 15;  // in percent
+  unsigned headroom = kUsualHeadroom;
   std::vector<std::string> command;
 };
 
 void declare(Command& command, Options& options) {
+  command.text("-c,--config", "FILE", options.config,
+               "Size the arenas of this file, and print it with the new sizes");
   const auto set_arena = [&](const std::string& name) {
     if (!config::is_arena_name(name))
       throw Error("use 1 to 63 of a-z, A-Z, 0-9, _, - and the dot.");
     options.arena = name;
   };
-  command.parsed("-a,--arena", "NAME", set_arena, "The name to print; default: the program's");
+  command.parsed("-a,--arena", "NAME", set_arena,
+                 "malloc's arena; default: the file's only one, or the program's name");
   command.text("-p,--process", "TEXT", options.process,
                "The one to size, by name or part of its command line; default: the server");
   command.number("--headroom", "PERCENT", options.headroom, 0, 1000,
-                 "Added to the peak; default: 15");
+                 "Added to the peak; default: 20");
   command.program(options.command);
 }
 
@@ -70,10 +78,6 @@ const Program* choose(const Programs& programs, const std::string& wanted) {
   return found != programs.end() ? *found : nullptr;
 }
 
-size_t with_headroom(const Program& program, unsigned headroom) {
-  return round_up(program.need * (100 + headroom) / 100, kHugePage);
-}
-
 // As comments. Of programs that look alike, the first stands for all.
 std::string list(const Programs& programs, const Program* chosen, unsigned headroom) {
   Table table("llrrll", {"", "PROCESS", "NEEDED", "SIZE", "LISTENS", "COMMAND LINE"});
@@ -85,7 +89,7 @@ std::string list(const Programs& programs, const Program* chosen, unsigned headr
     if (program != chosen && (!is_new || seen.size() > kListed)) continue;
     table.add({program == chosen ? "*" : "", printable(program->name),
                config::format_size(program->need),
-               fmt::format("{}MiB", with_headroom(*program, headroom) / MiB),
+               fmt::format("{}MiB", with_headroom(program->need, headroom) / MiB),
                program->listens ? "yes" : "no", printable(line)});
   }
   std::string text;
@@ -95,44 +99,85 @@ std::string list(const Programs& programs, const Program* chosen, unsigned headr
   return text + "# To size another, add --process with its name or a part of its command line.\n";
 }
 
-std::string family_keys(const Program& program) {
-  std::string text;
-  if (program.has_workers || program.daemonizes) {
-    text += fmt::format(
-        "# It {}, and had {} processes at once. Each takes an instance of that size.\n"
-        "children = \"lease\"\n"
-        "instances = {}\n",
-        program.has_workers ? "forks workers" : "daemonizes", program.most_processes,
-        std::min(program.most_processes, config::kMaxInstances));
-  }
-  return text;
+bool has_arena(const config::Config& file, const std::string& name) {
+  return std::ranges::count(file.arenas, name, &config::Arena::name) != 0;
 }
 
-std::string name_after(const std::string& command) {
+// One that the file doesn't have.
+std::string name_after(const std::string& command, const config::Config& file) {
   std::string name = command.empty() ? "server" : command;
   std::ranges::replace_if(
       name, [](char c) { return c == '.' || !config::is_arena_name({&c, 1}); }, '-');
+  while (has_arena(file, name)) name += "-heap";
   return name;
 }
 
-std::string propose(const Program& program, const Options& options) {
-  const std::string name = options.arena.empty() ? name_after(program.name) : options.arena;
-  return fmt::format(
-      "# {} needed {} at its peak, metadata included.\n"
-      "# This is that plus {}% headroom, in whole huge pages.\n"
-      "[arena.{}]\n"
-      "size = \"{}MiB\"\n{}",
-      printable(program.name), config::format_size(program.need), options.headroom,
-      name.find('.') == std::string::npos ? name : '"' + name + '"',
-      with_headroom(program, options.headroom) / MiB, family_keys(program));
+// As `run` would choose it. Empty where that would take --arena.
+std::string malloc_arena_of(const Options& options, const config::Config& file) {
+  for (const config::Arena& arena : file.arenas) {
+    if (arena.name != options.arena || !arena.shared) continue;
+    throw Error(fmt::format(
+        "{}: arena {:?} is shared, so it can't serve malloc. Give --arena another, or none.",
+        arena.where, arena.name));
+  }
+  if (!options.arena.empty() ||
+      std::ranges::count(file.arenas, false, &config::Arena::shared) != 1) {
+    return options.arena;
+  }
+  return std::ranges::find(file.arenas, false, &config::Arena::shared)->name;
 }
 
+// Stands in for the user's file during the trial. All but shared arenas are small, and grow.
+class TrialFile {
+ public:
+  TrialFile(Draft draft, const config::Config& file, const std::string& malloc_arena) {
+    const std::vector<Draft::Key> small = {{"size", std::to_string(kTrialBytes)},
+                                           {"backing", "\"thp\""}};
+    for (const config::Arena& arena : file.arenas) {
+      if (!arena.shared) draft.table_of(arena.name).keys = small;
+    }
+    draft.table_of(malloc_arena).keys = small;
+    const os::Fd created(mkostemp(path_.data(), O_CLOEXEC));
+    if (!created) throw_errno("can't create " + path_);
+    // A server may open an arena after it has changed its user.
+    if (fchmod(created.get(), 0644) != 0 || !os::write_file(path_, draft.text())) {
+      const int code = errno;
+      unlink(path_.c_str());
+      throw_errno("can't write " + path_, code);
+    }
+  }
+  TrialFile(const TrialFile&) = delete;
+  TrialFile& operator=(const TrialFile&) = delete;
+  ~TrialFile() { unlink(path_.c_str()); }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_ = std::filesystem::temp_directory_path() / "hugeslab-size-XXXXXX";
+};
+
 int size(const Options& options) {
+  config::Config file;
+  Draft draft;
+  if (!options.config.empty()) {
+    const auto text = os::read_file(options.config, config::kMaxFileBytes + 1);
+    if (!text) throw_errno("can't read " + options.config);
+    file = config::parse(*text, options.config);
+    draft = Draft(*text);
+  }
+  const std::string malloc_arena = malloc_arena_of(options, file);
+
   Launch launch;
   launch.command = options.command;
-  launch.size = kTrialBytes;
+  std::optional<TrialFile> trial_file;
+  if (options.config.empty()) {
+    launch.size = kTrialBytes;
+  } else {
+    launch.arena = malloc_arena.empty() ? name_after("", file) : malloc_arena;
+    launch.config = trial_file.emplace(draft, file, launch.arena).path();
+  }
   prepare_launch(launch);
-  Trial trial;
+  Trial trial(malloc_arena);
   const int status = supervise(options.command, trial);
   const int failure = status != 0 ? status : kExitFailure;
 
@@ -156,7 +201,11 @@ int size(const Options& options) {
                     options.process));
     return failure;
   }
-  print(propose(*chosen, options));
+  Proposal proposal(draft, file, options.headroom);
+  proposal.add_for_malloc(malloc_arena.empty() ? name_after(chosen->name, file) : malloc_arena,
+                          *chosen);
+  for (const auto& [name, use] : trial.named_arenas()) proposal.add_named(name, use);
+  print(proposal.text());
   return status;
 }
 
@@ -165,6 +214,7 @@ int size(const Options& options) {
 void add_size(CommandLine& line) {
   line.add("size", "Run a workload, and print the arena that it needs", R"(
   hugeslab size -- ./load-test.sh > orders.toml
+  hugeslab size --config orders.toml --arena heap -- ./server > new.toml
   hugeslab size --arena cache --headroom 30 -- redis-server    load it, then Ctrl-C)",
            declare, size);
 }

@@ -3,23 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "cli/size/need.hpp"
+#include "config/config.hpp"
+
 namespace hugeslab::cli {
 namespace {
-
-size_t need_of(const report::Arena& arena) {
-  size_t need = 0;
-  for (const report::Node& node : arena.nodes) {
-    // The peak leaves out gaps that no later block fitted into. Growth shows them, once the last
-    // SuperSlab at each of its ends, which may be all but unused, is taken off.
-    const uint64_t reach = less(node.grown_reach_bytes, 2 * kHugePage);
-    const uint64_t outgrown = reach != 0 ? node.arena_bytes + reach : 0;
-    const uint64_t room = std::max(node.peak_bytes, outgrown);
-    // Growth keeps its metadata outside. A larger arena spends a smaller share on it than this one.
-    const uint64_t beyond = room - std::min(room, node.arena_bytes);
-    need += room + beyond / std::max<uint64_t>(node.arena_bytes / (node.metadata_bytes + 1), 1);
-  }
-  return need;
-}
 
 // Under children = "lease", whatever a program starts takes an instance too.
 void count_process(Program* program, int change) {
@@ -44,6 +32,7 @@ void Trial::forked(pid_t parent_thread) {
 }
 
 void Trial::executed(pid_t pid) {
+  for (auto& [name, named] : named_) named.holders.erase(pid);
   Member& member = members_[pid];
   const std::string executable = procfs::executable(pid);
   // A master that executes itself again keeps its workers.
@@ -68,7 +57,7 @@ void Trial::look(pid_t thread) {
     Program& program = *member.program;
     if (!member.is_fork || program.name.empty()) program.name = process.command;
     program.names.insert(process.command);
-    program.need = std::max(program.need, need_of(process.arenas[0]));
+    measure(process, program);
 
     procfs::Listeners listeners;
     Conduct conduct = conduct_of(process, listeners);
@@ -91,7 +80,27 @@ void Trial::look(pid_t thread) {
   }
 }
 
+void Trial::measure(const Process& process, Program& program) {
+  size_t for_malloc = 0;
+  for (const report::Arena& arena : process.arenas) {
+    // A program that a script starts has these apart here, and would not under `run`.
+    if (arena.serves_malloc || arena.name == malloc_arena_) {
+      for_malloc += need_of(arena);
+    } else if (config::is_arena_name(arena.name)) {
+      NamedArena& named = named_[arena.name];
+      named.need = std::max(named.need, need_of(arena));
+      if (named.program == nullptr) named.program = &program;
+      const Member& member = members_[process.pid];
+      named.is_inherited |= member.is_fork && named.holders.contains(member.parent);
+      named.holders.insert(process.pid);
+      named.most_holders = std::max<unsigned>(named.most_holders, named.holders.size());
+    }
+  }
+  program.need = std::max(program.need, for_malloc);
+}
+
 void Trial::ended(pid_t pid) {
+  for (auto& [name, named] : named_) named.holders.erase(pid);
   if (const auto member = members_.extract(pid)) count_process(member.mapped().program, -1);
 }
 

@@ -24,8 +24,21 @@ struct Program {
   Program* starter = nullptr;
 };
 
+// An arena that is opened with hugeslab_arena_open.
+struct NamedArena {
+  size_t need = 0;
+  const Program* program = nullptr;  // the first to open it
+  bool is_inherited = false;         // by a forked child
+  unsigned most_holders = 0;
+
+  std::set<pid_t> holders;
+};
+
 class Trial : public Observer {
  public:
+  // The name under which a program would find malloc's own arena; empty if it has none.
+  explicit Trial(std::string malloc_arena) : malloc_arena_(std::move(malloc_arena)) {}
+
   void born(pid_t pid) override;
   void forked(pid_t parent_thread) override;
   void executed(pid_t pid) override;
@@ -33,6 +46,7 @@ class Trial : public Observer {
   void ended(pid_t pid) override;
 
   const std::deque<Program>& programs() const { return programs_; }
+  const std::map<std::string, NamedArena>& named_arenas() const { return named_; }
   const std::string& problem() const { return problem_; }  // why something was not measured
 
  private:
@@ -44,7 +58,11 @@ class Trial : public Observer {
     Conduct conduct = {};                         // at the last look
   };
 
+  void measure(const Process& process, Program& program);
+
+  std::string malloc_arena_;
   std::deque<Program> programs_;
+  std::map<std::string, NamedArena> named_;
   std::map<pid_t, Member> members_;
   std::string problem_;
 };
