@@ -56,7 +56,7 @@ bool Growth::lay_out(std::span<char> reserved, Usage& usage, bool lazy) {
 }
 
 Growth::SuperSlabs Growth::map(Space::End end, size_t tiles, size_t alignment) {
-  if (tiles > zone.tile_count()) return {};
+  if (closed_ || tiles > zone.tile_count()) return {};
   const size_t count = ceil_div(tiles, kTilesPerSuperSlab);
   const Alignment aligned = {ceil_div(alignment, kHugePage),
                              reinterpret_cast<uintptr_t>(zone.start_of(0)) / kHugePage};
@@ -128,7 +128,7 @@ size_t Growth::add_and_keep(SuperSlabs mapped, size_t tiles, bool may_lead) {
 }
 
 bool Growth::extend(size_t first, size_t tiles) {
-  if (tiles > zone.tile_count() - first) return false;
+  if (closed_ || tiles > zone.tile_count() - first) return false;
   const size_t vacant = first + zone.space.map().free_from(first, tiles);
   if (vacant >= first + tiles || vacant % kTilesPerSuperSlab != 0) return false;
   const SuperSlabs more = {vacant / kTilesPerSuperSlab,

@@ -43,6 +43,9 @@ class Growth {
   // Adds what is vacant among these tiles, for a block that grows where it is.
   bool extend(size_t first, size_t tiles);
 
+  // From now on nothing more is mapped.
+  void close() { closed_ = true; }
+
   // Whether more is free than a heap of this size needs at hand.
   bool has_surplus() const { return less(bytes_, used_bytes()) > allowance(); }
   // Gives idle memory to the kernel, if there is more than that.
@@ -92,6 +95,7 @@ class Growth {
   Relaxed<size_t> bottom_end_;
   Relaxed<size_t> top_count_;
   bool lazy_ = false;
+  Relaxed<bool> closed_;
   FreeMap vacant_;  // in SuperSlabs
   Relaxed<bool>* mapped_ = nullptr;
   std::atomic<bool>* has_metadata_ = nullptr;  // for each eight SuperSlabs

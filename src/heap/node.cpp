@@ -67,6 +67,32 @@ Node* Node::create(const NodeMemory& memory, const Options& options) {
   return node;
 }
 
+// A slab that is free and not dirty has never been written.
+void Node::scrub(const NodeMemory& memory) {
+  const std::span<char> all = memory.arena;
+  const Node& old = *at(memory);
+  const size_t slabs = all.size() / kSlabSize;
+  const auto offset_of = [&](const void* address) {
+    return reinterpret_cast<uintptr_t>(address) -
+           reinterpret_cast<uintptr_t>(old.arena.start_of(0));
+  };
+  const size_t free_at = offset_of(old.arena.space.map().words().data());
+  const size_t dirty_at = offset_of(old.arena.space.dirty_words());
+  // All of it, if a program has damaged the node.
+  const bool is_sound =
+      old.metadata_slabs < slabs && std::max(free_at, dirty_at) < old.metadata_slabs * kSlabSize;
+  const size_t first = is_sound ? old.metadata_slabs : slabs;
+  for (size_t slab = first; slab < slabs; ++slab) {
+    const uint32_t free = Space::free_slabs(reinterpret_cast<const FreeMap::Word*>(&all[free_at]),
+                                            slab / kSlabsPerSuperSlab);
+    const uint64_t dirty = reinterpret_cast<const Relaxed<uint64_t>*>(&all[dirty_at])[slab / 64];
+    if ((free >> slab % kSlabsPerSuperSlab & ~(dirty >> slab % 64) & 1) == 0) {
+      std::memset(&all[slab * kSlabSize], 0, kSlabSize);
+    }
+  }
+  std::memset(all.data(), 0, first * kSlabSize);
+}
+
 // The growth's metadata is not in the arena, so it is left untouched until there is any growth.
 size_t Node::take_blocks(unsigned tag, Zone::Row row) {
   size_t got = arena.take_from_listed_runs(tag, row);

@@ -50,6 +50,8 @@ class Node {
   static Node* create(const NodeMemory& memory, const Options& options);
   // Where create() puts it.
   static Node* at(const NodeMemory& memory);
+  // Zeroes what a node of this release has written there, at whatever address it had the memory.
+  static void scrub(const NodeMemory& memory);
 
   bool contains(const void* block) const {
     return arena.contains(block) || growth.zone.contains(block);

@@ -39,6 +39,8 @@ class Space {
     return (dirty_[slab / 64] >> slab % 64 & 1) != 0;
   }
 
+  const Relaxed<uint64_t>* dirty_words() const { return dirty_; }
+
   // From the words of a map or of its copy: a bit for each slab of a SuperSlab that is all free.
   static uint32_t free_slabs(const FreeMap::Word* words, size_t super_slab);
 

@@ -1,5 +1,6 @@
 #include "process/arena.hpp"
 
+#include <algorithm>
 #include <cstdio>
 
 #include "os/host.hpp"
@@ -42,6 +43,7 @@ lease::Instance Arena::open(const Choice& chosen) {
 
   try {
     map(instance.file ? instance.plan : config::plan(settings, topology), instance);
+    if (instance.resumed) std::ranges::for_each(parts(), heap::Node::scrub);
     build(topology);
   } catch (...) {
     ranges.unreserve();

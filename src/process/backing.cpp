@@ -1,5 +1,7 @@
 #include "process/backing.hpp"
 
+#include <sys/auxv.h>
+
 #include "lease/client.hpp"
 #include "os/error.hpp"
 #include "os/host.hpp"
@@ -29,10 +31,18 @@ size_t anonymous_page_size(Arena& arena) {
   return os::page_size();
 }
 
+// With this the daemon keeps the instance for the next program of this process, which scrubs it.
+// Not for an arena whose free memory a device may write, nor for a program that has gained
+// privilege: the one before it may have passed the file on.
+std::string layout_of(const Choice& choice) {
+  if (choice.fenced || getauxval(AT_SECURE) != 0) return "";
+  return HUGESLAB_VERSION " " + std::to_string(sizeof(heap::Node));
+}
+
 lease::Instance acquire(const Choice& choice) {
   const config::Arena& settings = choice.settings;
   return settings.backing == config::Backing::kReserved
-             ? lease::acquire(choice.socket, {settings.name})
+             ? lease::acquire(choice.socket, {.arena = settings.name, .layout = layout_of(choice)})
              : lease::fill(settings, config::plan(settings, os::read_topology()));
 }
 

@@ -1,0 +1,94 @@
+"""One start costs one instance, however many programs the process is on the way to the server."""
+
+import os
+import subprocess
+import sys
+
+import protocol
+import pytest
+from command import Tenant, status
+from harness import MIB, arena_toml
+from protocol import Lease
+from test_leases import MARKER, arena_of, attached
+
+SIZE = {"size": "32MiB", "cores": [0]}
+WRAPPERS = {
+    "script": ["sh", "-c", 'here=$(dirname "$0"); ls "$here" | wc -l >/dev/null; exec "$0"'],
+    "chain": ["env", "A=1", "nice", "taskset", "-c", "0", "bash", "-c", 'exec "$0"'],
+    "background": ["sh", "-c", 'sleep 0.1 & exec "$0"'],
+}
+
+
+def inodes(served):
+    return sorted(each["inode"] for each in protocol.status(served.socket)["a"])
+
+
+@pytest.mark.parametrize("instances", [1, 2])
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_wrapper_hands_its_instance_on(build, daemon, spawn, nobody, wrapper, instances):
+    served = daemon(arena_toml("a", instances=instances, users=["nobody"], **SIZE))
+    filled = inodes(served)
+    server = Tenant(build, spawn, served.environment(), WRAPPERS[wrapper], **nobody)
+    figures = status(build, server.do(f"hold 25 {MIB}").pid)
+    assert (figures["role"], figures["backing"], figures["growths"]) == ("holder", "reserved", 0)
+    assert served.states("a") == ["leased", "ready"][:instances]
+    assert inodes(served) == filled
+
+
+def test_the_next_program_finds_none_of_the_last_ones_data(daemon, spawn):
+    served = daemon(arena_toml("a", when_full="fail", **SIZE))
+    filled = inodes(served)
+    script = f"""
+import os
+marker = b"{MARKER[:4]}" + os.environ.pop("REST").encode()
+blocks = [marker * count for count in [30] * 3000 + [3000] * 100 + [100_000] * 4]
+del blocks[::2]
+os.execv("/bin/cat", ["cat"])
+"""
+    env = served.environment() | {"REST": MARKER[4:]}
+    content = arena_of(
+        attached(lambda _, **options: spawn([sys.executable, "-Sc", script], **options), env)
+    )
+    assert inodes(served) == filled
+    assert MARKER.encode() not in content and content.count(0) > 0.98 * len(content)
+
+
+def test_another_user_gets_another_instance(build, daemon, spawn, nobody):
+    served = daemon(arena_toml("a", users=["root", "nobody"], **SIZE))
+    filled = inodes(served)
+    server = Tenant(
+        build,
+        spawn,
+        served.environment(),
+        ["setpriv", f"--reuid={nobody['user']}", f"--regid={nobody['group']}", "--clear-groups"],
+    )
+    assert status(build, server.pid)["backing"] == "reserved"
+    assert inodes(served) != filled
+
+
+def test_only_the_same_process_with_the_same_layout_gets_it_back(daemon):
+    served = daemon(arena_toml("a", **SIZE))
+    with Lease(served.socket, "a", layout="one") as first:
+        first.fill(1)
+    with Lease(served.socket, "a", layout="one") as again:
+        assert again.resumed and again.holds_only(1)
+    with Lease(served.socket, "a", layout="two") as other:
+        assert not other.resumed and other.holds_only(0)
+        other.fill(2)
+    script = (
+        "import sys, protocol; assert protocol.Lease(sys.argv[1], 'a', layout='two').holds_only(0)"
+    )
+    subprocess.run(
+        [sys.executable, "-Bc", script, served.socket], cwd=os.path.dirname(__file__), check=True
+    )
+
+
+def test_a_program_without_the_library_does_not_keep_the_instance(daemon, spawn):
+    served = daemon(arena_toml("a", **SIZE))
+    filled = inodes(served)
+    attached(
+        lambda _, **options: spawn(["env", "-u", "LD_PRELOAD", "cat"], **options),
+        served.environment(),
+    )
+    served.wait_for("a", "ready")
+    assert inodes(served) != filled
