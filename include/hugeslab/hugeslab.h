@@ -43,6 +43,11 @@ typedef struct hugeslab_arena hugeslab_arena;
 // It may wait for the daemon or fill pages, so call it at start-up.
 hugeslab_arena* hugeslab_arena_open(const char* name, char* why, size_t why_size) HUGESLAB_NOEXCEPT;
 
+// Of an arena with shared = true: where the processes that hold it find each other. These bytes
+// start as zeros, are aligned to 128, and are the same for all. EINVAL for any other arena.
+#define HUGESLAB_ROOT_SIZE 4096
+void* hugeslab_arena_root(hugeslab_arena* arena) HUGESLAB_NOEXCEPT;
+
 // The arena that serves malloc.
 hugeslab_arena* hugeslab_malloc_arena(void) HUGESLAB_NOEXCEPT;
 

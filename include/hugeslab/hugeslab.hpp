@@ -62,6 +62,13 @@ class Arena {
 
   hugeslab_arena* get() const noexcept { return handle_; }
 
+  // Of a shared arena: HUGESLAB_ROOT_SIZE bytes that start as zeros, the same for all holders.
+  void* root() const {
+    void* const bytes = hugeslab_arena_root(handle_);
+    if (bytes == nullptr) detail::fail_with_errno("the arena is not shared");
+    return bytes;
+  }
+
   // std::free takes the block.
   [[nodiscard]] void* allocate(size_t size, size_t alignment = alignof(std::max_align_t)) const {
     return detail::or_bad_alloc(hugeslab_alloc_aligned(handle_, alignment, size));

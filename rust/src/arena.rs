@@ -56,6 +56,13 @@ impl Arena {
         NonNull::new(unsafe { sys::hugeslab_arena_of((value as *const T).cast()) }).map(Self)
     }
 
+    /// The 4 KiB of a shared arena where its holders find each other. They start as zeros, and
+    /// other processes change them. `None` for an arena that is not shared.
+    pub fn root(self) -> Option<NonNull<[u8; 4096]>> {
+        // SAFETY: the arena is open.
+        NonNull::new(unsafe { sys::hugeslab_arena_root(self.0.as_ptr()) }.cast())
+    }
+
     /// Moves the value into the arena.
     #[inline]
     pub fn alloc<T>(self, value: T) -> Result<Block<T>, AllocError> {

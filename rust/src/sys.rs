@@ -40,6 +40,7 @@ extern "C" {
     pub fn hugeslab_verify(checks: c_uint, why: *mut u8, why_size: usize) -> c_uint;
 
     pub fn hugeslab_arena_open(name: *const c_char, why: *mut u8, why_size: usize) -> *mut Arena;
+    pub fn hugeslab_arena_root(arena: *mut Arena) -> *mut c_void;
     pub fn hugeslab_malloc_arena() -> *mut Arena;
     pub fn hugeslab_arena_of(address: *const c_void) -> *mut Arena;
     pub fn hugeslab_alloc_aligned(arena: *mut Arena, alignment: usize, size: usize) -> *mut u8;

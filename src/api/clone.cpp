@@ -97,7 +97,9 @@ int copy_pool_pages(const Clone& clone) {
 int route(const Clone& clone) {
   if (clone.function == nullptr || clone.stack == nullptr) return clone.pass_on();  // EINVAL
   if ((clone.flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM) return share_memory(clone);
-  if ((clone.flags & CLONE_VM) == 0 && process::has_pool_pages()) return copy_pool_pages(clone);
+  // On a shared arena too, which the child has to join.
+  const bool on_pool = std::ranges::any_of(process::arenas(), &process::Arena::is_hugetlb);
+  if ((clone.flags & CLONE_VM) == 0 && on_pool) return copy_pool_pages(clone);
   return clone.pass_on();
 }
 

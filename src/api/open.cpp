@@ -33,7 +33,7 @@ process::Arena* find_open(std::string_view name) {
 process::Choice choose(const std::string& name) {
   config::Config file = config::load_one(process::config_path(), name);
   file.arenas[0].strict |= process::all_are_strict();
-  return {.settings = file.arenas[0], .socket = file.socket, .fenced = true};
+  return {.settings = file.arenas[0], .socket = file.socket, .fenced = true, .checked = kChecked};
 }
 
 process::Arena* open(const char* name) {
@@ -104,6 +104,11 @@ hugeslab_arena* hugeslab_arena_open(const char* name, char* why, size_t why_size
   }
   errno = code;
   return api::handle_of(arena);
+}
+
+void* hugeslab_arena_root(hugeslab_arena* handle) noexcept {
+  const process::Arena* const arena = api::arena_at(handle);
+  return arena != nullptr && arena->is_shared() ? arena->heap.root() : api::fail(EINVAL, nullptr);
 }
 
 hugeslab_arena* hugeslab_malloc_arena() noexcept {

@@ -32,6 +32,9 @@ inline void divert(bool for_profiler) {
 }
 
 [[gnu::noinline]] inline void allocation(const void* block, size_t size) noexcept {
+  // Another process may free a shared block, and its sample would stay for good.
+  const process::Arena* const arena = process::arena_of(block);
+  if (arena != nullptr && arena->is_shared()) return;
   if (block != nullptr && profile::count(block, size)) watch(block, true);
 }
 

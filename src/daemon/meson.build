@@ -9,8 +9,8 @@ daemon_deps = [config_dep, lease_dep, machine_dep, threads_dep, dependency('numa
   dependency('fmt', version: '>= 9'), dependency('libsystemd', version: '>= 246')]
 daemon_lib = static_library('daemon',
   'access.cpp', 'catalog.cpp', 'inventory.cpp', 'listener.cpp', 'log.cpp', 'loop.cpp', 'pool.cpp',
-  'records.cpp', 'refill.cpp', 'server.cpp', 'service.cpp', 'shared.cpp', '../process/shape.cpp', 'supervisor.cpp',
-  link_with: heap_lib, dependencies: daemon_deps, override_options: ['optimization=s'])
+  'records.cpp', 'refill.cpp', 'server.cpp', 'service.cpp', 'shared.cpp', 'supervisor.cpp',
+  link_with: [process_lib, heap_lib], dependencies: daemon_deps, override_options: ['optimization=s'])
 daemon_dep = declare_dependency(link_with: daemon_lib, dependencies: daemon_deps)
 
 hugeslabd = executable('hugeslabd', 'main.cpp', dependencies: [daemon_dep, dependency('CLI11')],

@@ -93,7 +93,7 @@ uintptr_t format_shared(const os::Fd& file, const config::Plan& plan,
   const std::unique_ptr<char, decltype(unmap)> start(map_apart(file, plan.bytes(), others), unmap);
   const auto parts = process::back_to_back(start.get(), plan);
   const auto cpus = process::assign_cpus(parts, os::read_topology());
-  std::make_unique<heap::Heap>()->build(process::shared_shape(parts, cpus));
+  std::make_unique<heap::Heap>()->build(process::shared_shape(parts, cpus, plan.page_size));
   return reinterpret_cast<uintptr_t>(start.get());
 }
 

@@ -70,7 +70,7 @@ Attempt::State Attempt::begin(const Terms& terms) {
 // All that allocates or takes long comes before any thread is kept waiting.
 void Attempt::prepare() {
   for (Arena* arena : arenas()) {
-    if (!arena->is_hugetlb()) continue;
+    if (!arena->is_copied_by_forks()) continue;
     const config::Arena& settings = arena->choice->settings;
     if ((terms_.clone_flags & CLONE_FILES) != 0 && settings.children == config::Children::kLease) {
       throw Error(
@@ -165,7 +165,7 @@ bool is_doomed_to_crash() {
 
 void count_refusal() {
   for (Arena* arena : arenas()) {
-    if (arena->is_hugetlb()) arena->refused_forks.add(1);
+    if (arena->is_copied_by_forks()) arena->refused_forks.add(1);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "fork/sharing.hpp"
 #include "fork/turn.hpp"
 #include "os/log.hpp"
+#include "process/membership.hpp"
 #include "process/publish.hpp"
 
 // pthread_atfork() passes its caller's object, whose handlers end with that object's destructors.
@@ -57,11 +58,15 @@ void after_fork_in_child() {
   if (has_turn) Attempt::end(true);
   for (Arena* arena : arenas()) {
     // With one thread, whatever is under way is this thread's own, and goes on after its signal.
-    if (__libc_single_threaded == 0) arena->heap.recover_after_fork();
+    if (__libc_single_threaded == 0 && !arena->is_shared()) arena->heap.recover_after_fork();
     if (!arena->is_hugetlb()) arena->is_child = true;
     arena->fork_copies = 0;
     arena->refused_forks = 0;
     arena->longest_fork_pause_ns = 0;
+  }
+  // Only now, since it calls malloc.
+  for (Arena* arena : arenas()) {
+    if (arena->is_shared()) arena->membership->rejoin();
   }
   if (!arenas().empty()) process::publish();
   forget_other_threads();

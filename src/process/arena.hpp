@@ -10,6 +10,7 @@
 #include "lease/instance.hpp"
 #include "process/page_marks.hpp"
 #include "process/ranges.hpp"
+#include "process/shape.hpp"
 
 namespace hugeslab::process {
 
@@ -21,24 +22,27 @@ struct Choice {
   bool lazy = false;           // small pages, and none is faulted in ahead of use
   bool for_child = false;      // in place of the arena that this process's parent holds
   bool fenced = false;         // opened by name: no block crosses the end of an I/O range
+  bool checked = false;        // by the checked library
 };
 
 // What it has.
 enum class Backing { kReserved, kHugetlb, kThp, kCopy };
 
-// The kernel's limit for one buffer registered with io_uring.
-inline constexpr size_t kRangeBytes = GiB;
+class Membership;
 
 // Zero until opened, and never destroyed: blocks are freed until the last thread is gone.
 struct Arena {
-  // Throws Error. The instance has no file unless the arena is on pool pages.
+  // Throws Error. The instance has no file unless the arena is on pool pages of its own.
   lease::Instance open(const Choice& choice);
 
   // In a child whose copy is in the arena's place: on an instance, or else in ordinary memory.
   void adopt_copy(bool on_instance);
 
-  // Pages of the kernel's pool, which a child must neither share nor inherit.
+  // Pages of the kernel's pool.
   bool is_hugetlb() const { return backing == Backing::kReserved || backing == Backing::kHugetlb; }
+  bool is_shared() const { return choice->settings.shared; }
+  // Pool pages that a child must neither share nor inherit.
+  bool is_copied_by_forks() const { return is_hugetlb() && !is_shared(); }
   // Each node's part of the arena, in the order of an instance's plan.
   std::span<const heap::NodeMemory> parts() const { return ranges.parts(); }
   size_t bytes() const { return ranges.bytes(); }
@@ -50,6 +54,7 @@ struct Arena {
   Ranges ranges;
   PageMarks marks;
   const Choice* choice = nullptr;
+  Membership* membership = nullptr;  // if it is shared
   Backing backing = {};
   size_t page_size = 0;
   char fallback[256] = {};

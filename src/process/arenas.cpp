@@ -58,7 +58,7 @@ void open_for_page_aligned(const Choice& choice) {
   page_aligned_arena = arena;
 }
 
-bool has_pool_pages() { return std::ranges::any_of(arenas(), &Arena::is_hugetlb); }
+bool has_pool_pages() { return std::ranges::any_of(arenas(), &Arena::is_copied_by_forks); }
 
 Arena* pool_arena_of(const void* address) {
   for (Arena* arena : arenas()) {

@@ -25,8 +25,8 @@ void add_arena(Arena& arena);
 // page. Only at start-up.
 void open_for_page_aligned(const Choice& choice);
 
-// Whether any open arena is on the kernel's pool, and the one whose pages have this address.
-// Neither touches a heap.
+// Whether any open arena has pool pages that a fork must copy, and the arena whose pool pages,
+// shared or not, have this address. Neither touches a heap.
 bool has_pool_pages();
 Arena* pool_arena_of(const void* address);
 

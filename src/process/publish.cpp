@@ -8,6 +8,7 @@
 
 #include "os/file.hpp"
 #include "process/arenas.hpp"
+#include "process/membership.hpp"
 #include "profile/sampler.hpp"
 #include "report/insides.hpp"
 
@@ -34,6 +35,7 @@ void describe(const Arena& arena, report::ArenaRecord& record) {
   set(record.fallback, arena.fallback);
   record.serves_malloc = &arena == &malloc_arena ? 1 : 0;
   record.is_child = arena.is_child ? 1 : 0;
+  record.shared_inode = arena.is_shared() ? arena.membership->inode() : 0;
   record.page_size = arena.page_size;
   set(record.config_path, arena.config_path);
   record.boundary_bytes = arena.choice->fenced ? kRangeBytes : 0;

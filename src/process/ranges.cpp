@@ -5,10 +5,12 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <cstdio>
 
 #include "os/error.hpp"
 #include "os/gap.hpp"
 #include "os/memory.hpp"
+#include "process/shape.hpp"
 
 namespace hugeslab::process {
 namespace {
@@ -90,6 +92,23 @@ void Ranges::reserve(const config::Plan& plan, bool grows, size_t mappings) {
     }
     parts_[count_++] = {node, {start + growth, bytes}, growth};
   }
+}
+
+void Ranges::reserve_at(uintptr_t address, const config::Plan& plan, const std::string& arena) {
+  char* const start = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+  const auto parts = back_to_back(start, plan);
+  if (mmap(start, plan.bytes(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
+           0) == MAP_FAILED) {
+    if (errno != EEXIST) throw_unmapped(arena);
+    char range[64];
+    std::snprintf(range, sizeof range, "%#zx to %#zx", address, address + plan.bytes());
+    throw Error("shared arena \"" + arena + "\" must lie from " + range +
+                    ", and that address is taken in this process. Open the arena before mapping "
+                    "anything there.",
+                EEXIST);
+  }
+  page_size_ = plan.page_size;
+  count_ = std::ranges::copy(parts, parts_).out - parts_;
 }
 
 void Ranges::unreserve() {

@@ -18,6 +18,8 @@ class Ranges {
   // Each part gets address space of its own. If `grows`, space for growth lies below it, and
   // leaves enough under RLIMIT_AS for the arena to be mapped `mappings` times.
   void reserve(const config::Plan& plan, bool grows, size_t mappings);
+  // For a shared arena, whose parts lie back to back. EEXIST if something else is there.
+  void reserve_at(uintptr_t address, const config::Plan& plan, const std::string& arena);
   void unreserve();
 
   // Maps an instance's file, and takes the faults.

@@ -30,10 +30,14 @@ std::vector<heap::NodeMemory> back_to_back(char* start, const config::Plan& plan
 }
 
 heap::Shape shared_shape(std::span<const heap::NodeMemory> parts,
-                         std::span<const heap::Shape::Cpu> cpus) {
-  return {.nodes = parts, .cpus = cpus, .boundary_bytes = kRangeBytes};
+                         std::span<const heap::Shape::Cpu> cpus, size_t page_size) {
+  return {.nodes = parts,
+          .cpus = cpus,
+          .boundary_bytes = kRangeBytes,
+          .first_block_alignment = page_size,
+          .shared = true};
 }
 
-lease::Layout own_layout(bool checked) { return {1, checked, HUGESLAB_VERSION}; }
+lease::Layout own_layout(bool checked) { return {heap::kLayoutVersion, checked, HUGESLAB_VERSION}; }
 
 }  // namespace hugeslab::process

@@ -21,7 +21,7 @@ std::vector<heap::Shape::Cpu> assign_cpus(std::span<const heap::NodeMemory> part
 // The parts of a shared arena, which lie as they do in its file.
 std::vector<heap::NodeMemory> back_to_back(char* start, const config::Plan& plan);
 heap::Shape shared_shape(std::span<const heap::NodeMemory> parts,
-                         std::span<const heap::Shape::Cpu> cpus);
+                         std::span<const heap::Shape::Cpu> cpus, size_t page_size);
 lease::Layout own_layout(bool checked);
 
 }  // namespace hugeslab::process

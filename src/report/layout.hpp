@@ -37,6 +37,7 @@ struct ArenaRecord {
   char config_path[512];  // absolute, or empty
   uint64_t serves_malloc;
   uint64_t is_child;
+  uint64_t shared_inode;  // of its file, if it is shared
   uint64_t page_size;
   uint64_t boundary_bytes;  // if set, no block crosses a multiple of this from a node's start
   const heap::Heap* heap;

@@ -109,6 +109,7 @@ Arena read(Memory memory, const ArenaRecord& record) {
   arena.when_full = text(record.when_full);
   arena.serves_malloc = record.serves_malloc != 0;
   arena.is_child = record.is_child != 0;
+  arena.shared_inode = record.shared_inode;
   arena.page_size = record.page_size;
   arena.history = history(memory, record);
   arena.classes.resize(Insides::class_count());

@@ -31,6 +31,8 @@ struct Arena {
   std::string when_full;
   bool serves_malloc = false;
   bool is_child = false;  // of the holder: on a copy, or started small
+  uint64_t shared_inode =
+      0;  // if it is shared; then all but `history` is the same for every holder
   uint64_t page_size = 0;
   History history;
   Totals total;

@@ -1,6 +1,6 @@
 # Each source here is an ordinary program that the system tests run on hugeslab, without linking it.
 # -fno-builtin keeps the compiler from removing the calls under test.
-linking = ['api.c', 'api_cpp.cpp', 'api_threads.c', 'cancelled.c', 'foreign_marks.c']
+linking = ['api.c', 'api_cpp.cpp', 'api_threads.c', 'cancelled.c', 'foreign_marks.c', 'sharer.c']
 foreach source : run_command('ls', meson.current_source_dir(), check: true).stdout().split()
   if source.split('.')[-1] not in ['c', 'cpp'] or source in linking or source == 'early.c'
     continue

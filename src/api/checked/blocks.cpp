@@ -42,7 +42,9 @@ void* allocate_carrier(const heap::Request& request, process::Arena* arena) {
   if (carrier == nullptr && may_exceed_arena) {
     return process::bootstrap::allocate(request.size, request.alignment);
   }
-  if (process::Arena* const owner = process::arena_of(carrier)) Quarantine::open(*owner);
+  // What a process held back of a shared arena would die with it, or be freed by its child too.
+  process::Arena* const owner = process::arena_of(carrier);
+  if (owner != nullptr && !owner->is_shared()) Quarantine::open(*owner);
   return carrier;
 }
 

@@ -40,9 +40,10 @@ std::string describe(const config::Arena& arena, const os::Topology& topology) {
                format_size(bytes / local.size())});
   }
   const bool reserved = arena.backing == config::Backing::kReserved;
+  const std::string copies =
+      arena.shared ? "one shared instance" : count_of(arena.instances, "instance");
   return fmt::format("arena {}: {}, {}{}when_full = {}\n{}{}\n", paint(arena.name, Colour::kBold),
-                     config::word(arena.backing),
-                     reserved ? count_of(arena.instances, "instance") + " of these pages, " : "",
+                     config::word(arena.backing), reserved ? copies + " of these pages, " : "",
                      plan.page_size == GiB ? "page_size = 1GiB, " : "",
                      config::word(arena.when_full), table.text(2), rounding);
 }

@@ -57,16 +57,20 @@ std::vector<uint64_t> mapped_instances(const std::string& maps) {
   return inodes;
 }
 
-Target target_of(pid_t pid, const AddressSpace& space, uint64_t block) {
+std::string command_of(pid_t pid) {
   std::string command = os::read_file(fmt::format("/proc/{}/comm", pid)).value_or("");
   if (!command.empty()) command.pop_back();
+  return command;
+}
+
+Target target_of(pid_t pid, const AddressSpace& space, uint64_t block) {
   const auto reader = [pid, thread = space.thread](uint64_t address, void* out, size_t bytes) {
     const iovec local = {out, bytes};
     const iovec remote = {reinterpret_cast<void*>(address), bytes};
     const ssize_t got = process_vm_readv(thread, &local, 1, &remote, 1, 0);
     if (got != static_cast<ssize_t>(bytes)) throw unreadable(pid, got < 0 ? errno : EFAULT);
   };
-  return {pid, space.thread, command, space.maps, reader, block};
+  return {pid, space.thread, command_of(pid), space.maps, reader, block};
 }
 
 Process read_process(const Target& target) {
@@ -119,6 +123,29 @@ Survey inspect_all() {
     }
   }
   return survey;
+}
+
+std::vector<Holder> holders_of(uint64_t inode) {
+  std::vector<Holder> holders;
+  for (const pid_t pid : procfs::ids_in("/proc")) {
+    try {
+      if (std::ranges::count(mapped_instances(find_address_space(pid).maps), inode) == 0) continue;
+    } catch (const Error&) {
+      continue;  // gone, or not ours to see
+    }
+    holders.push_back({pid, command_of(pid)});
+  }
+  return holders;
+}
+
+// The daemon has each pid as its own namespace knows it, so its list only fills the gaps.
+std::vector<Holder> holders_of(const lease::InstanceStatus& instance) {
+  std::vector<Holder> holders = holders_of(instance.inode);
+  for (const pid_t pid : instance.holders) {
+    if (holders.size() >= instance.holders.size()) break;
+    if (std::ranges::count(holders, pid, &Holder::pid) == 0) holders.push_back({pid, ""});
+  }
+  return holders;
 }
 
 const Process* DaemonView::holder_of(const lease::InstanceStatus& instance) const {

@@ -45,6 +45,19 @@ struct Survey {
 // Every process on hugeslab that this user can see.
 Survey inspect_all();
 
+struct Holder {
+  pid_t pid = 0;
+  std::string command;  // empty if this user can't see the process
+};
+
+// Of a shared instance: the processes that this user sees it mapped in.
+std::vector<Holder> holders_of(uint64_t inode);
+// The same, and those that only the daemon knows of.
+std::vector<Holder> holders_of(const lease::InstanceStatus& instance);
+
+// What a kill can cost a shared arena, for each thread that was inside a call.
+inline constexpr size_t kMostLostBytes = MiB;
+
 // Under children = "private", a child has no arena of its own and is expected to grow.
 inline const char* role_of(const report::Arena& arena) {
   return arena.is_child ? "child" : "holder";

@@ -102,16 +102,53 @@ void add_whole_process(Exposition& out, const std::string& owner, const Health& 
           health.resident->locked_bytes);
 }
 
-void add_process(Exposition& out, const Health& health) {
+void add_memory(Exposition& out, const std::string& owner, const Health& health, size_t index) {
+  if (const auto configured = health.configured_bytes[index]) {
+    out.add("configured_bytes", "The size that the file now asks for a leased arena.", owner,
+            *configured);
+  }
+  for (const report::Node& node : health.process.arenas[index].nodes) {
+    add_figures(out, fmt::format("{},node=\"{}\"", owner, node.id), node);
+  }
+}
+
+// Labels the second arena of one name "NAME#2".
+class Names {
+ public:
+  std::string label_for(const std::string& name) {
+    const unsigned nth = ++seen_[name];
+    return label("arena", nth == 1 ? name : fmt::format("{}#{}", name, nth));
+  }
+
+ private:
+  std::map<std::string, unsigned> seen_;
+};
+
+// Their memory stands once, under no process, so that a sum counts it once.
+class SharedArenas {
+ public:
+  void add(Exposition& out, const Health& health, size_t index) {
+    const report::Arena& arena = health.process.arenas[index];
+    if (!inodes_.insert(arena.shared_inode).second) return;
+    const std::string owner = names_.label_for(arena.name) + ',' + label("role", role_of(arena));
+    out.add("shared_holders", "Processes that hold a shared arena.", owner,
+            holders_of(arena.shared_inode).size());
+    add_memory(out, owner, health, index);
+  }
+
+ private:
+  std::set<uint64_t> inodes_;
+  Names names_;
+};
+
+void add_process(Exposition& out, const Health& health, SharedArenas& shared) {
   const Process& process = health.process;
-  std::map<std::string, unsigned> seen;  // a process may hold several instances of one arena
+  Names names;  // a process may hold several instances of one arena
   for (size_t index = 0; index < process.arenas.size(); ++index) {
     const report::Arena& arena = process.arenas[index];
-    const unsigned nth = ++seen[arena.name];
     const std::string owner =
         fmt::format("pid=\"{}\",{},{},{}", process.pid, label("command", process.command),
-                    label("arena", nth == 1 ? arena.name : fmt::format("{}#{}", arena.name, nth)),
-                    label("role", role_of(arena)));
+                    names.label_for(arena.name), label("role", role_of(arena)));
     if (index == 0) add_whole_process(out, owner, health);
     out.add("client_info", "What a process got, in the labels.",
             fmt::format("{},{},{},{},{}", owner, label("backing", arena.backing),
@@ -121,13 +158,11 @@ void add_process(Exposition& out, const Health& health) {
     out.add("fell_back", "1 if the process did not get what was configured.", owner,
             arena.fallback.empty() ? 0 : 1);
     out.add("page_size_bytes", "Size of the arena's pages.", owner, arena.page_size);
-    if (const auto configured = health.configured_bytes[index]) {
-      out.add("configured_bytes", "The size that the file now asks for a leased arena.", owner,
-              *configured);
-    }
     add_figures(out, owner, arena.history);
-    for (const report::Node& node : arena.nodes) {
-      add_figures(out, fmt::format("{},node=\"{}\"", owner, node.id), node);
+    if (arena.shared_inode != 0) {
+      shared.add(out, health, index);
+    } else {
+      add_memory(out, owner, health, index);
     }
   }
 }
@@ -182,7 +217,10 @@ int metrics(const Options& options) {
   }
   Exposition out;
   Examiner examiner;
-  for (const Process& process : survey.processes) add_process(out, examiner.examine(process));
+  SharedArenas shared;
+  for (const Process& process : survey.processes) {
+    add_process(out, examiner.examine(process), shared);
+  }
   for (const std::string& problem : survey.problems) remark(problem);
   out.add("unreadable_processes", "Processes seen to be on hugeslab whose figures are missing.", "",
           survey.problems.size());

@@ -46,6 +46,10 @@ Json encode(const Worker& worker) {
   return {{"pid", worker.pid}, {"command", worker.command}, {"cause", kCauses[worker.cause]}};
 }
 
+Json encode(const Holder& holder) {
+  return {{"pid", holder.pid}, {"command", or_null(holder.command)}};
+}
+
 Json encode_each(const auto& items) {
   Json list = Json::array();
   for (const auto& item : items) list.push_back(encode(item));
@@ -63,6 +67,11 @@ Json encode_arena(const Health& health, size_t index) {
                {"front", arena.front},
                {"when_full", arena.when_full},
                {"configured_bytes", or_null(health.configured_bytes[index])}};
+  json["shared"] = arena.shared_inode != 0;
+  if (arena.shared_inode != 0) {
+    json["holders"] = encode_each(holders_of(arena.shared_inode));
+    json["loss_bound_bytes"] = kMostLostBytes;
+  }
   add_figures(json, arena.total);
   add_figures(json, arena.history);
   json.update({{"nodes", encode_each(arena.nodes)},
@@ -80,12 +89,14 @@ Json encode(const lease::InstanceStatus& instance, const DaemonView& daemon) {
               {"uid", instance.uid},
               {"user", instance.user}};
   }
-  return {{"state", instance.state},
-          {"arena_bytes", instance.plan.bytes()},
-          {"page_size", instance.plan.page_size},
-          {"problem", or_null(instance.problem)},
-          {"client", client},
-          {"version", holder != nullptr ? Json(holder->version) : Json()}};
+  Json json = {{"state", instance.state},
+               {"arena_bytes", instance.plan.bytes()},
+               {"page_size", instance.plan.page_size},
+               {"problem", or_null(instance.problem)},
+               {"client", client},
+               {"version", holder != nullptr ? Json(holder->version) : Json()}};
+  if (instance.sharing) json["holders"] = encode_each(holders_of(instance));
+  return json;
 }
 
 }  // namespace
@@ -118,6 +129,7 @@ std::string to_json(const DaemonView& daemon, const Findings& findings, bool one
     arenas.push_back({{"arena", arena.name},
                       {"arena_bytes", arena.plan.bytes()},
                       {"page_size", arena.plan.page_size},
+                      {"shared", arena.shared},
                       {"nodes", encode_each(arena.plan)},
                       {"instances", instances}});
   }

@@ -85,6 +85,17 @@ void add_events(std::vector<Piece>& pieces, const auto& figures) {
   });
 }
 
+std::string sharing(const std::string& arena, const std::vector<Holder>& holders, size_t columns) {
+  std::vector<Piece> names;
+  for (const auto& [pid, command] : holders) {
+    const auto lead =
+        names.empty() ? fmt::format("{} is shared, and held by ", printable(arena)) : "";
+    names.push_back(
+        {fmt::format("{}{} ({})", lead, pid, command.empty() ? "?" : printable(command))});
+  }
+  return fold(names, ",", columns);
+}
+
 std::string summary(const report::Arena& arena, size_t columns) {
   const report::Totals& total = arena.total;
   std::string text =
@@ -97,6 +108,11 @@ std::string summary(const report::Arena& arena, size_t columns) {
     text += warning("fell back: " + printable(arena.fallback), columns);
   } else if (arena.is_child) {
     text += "a private child, which has no huge pages of its own\n";
+  }
+  if (arena.shared_inode != 0) {
+    text += sharing(arena.name, holders_of(arena.shared_inode), columns) +
+            fmt::format("a kill loses at most {} for each thread inside a call\n",
+                        format_size(kMostLostBytes));
   }
   std::vector<Piece> figures = {
       alarm_if(total.room_bytes < total.arena_bytes * kLowRoomPercent / 100,
@@ -230,6 +246,7 @@ std::string describe(const Health& health) {
 std::string describe(const DaemonView& daemon, const Findings& findings) {
   Table table("lrllrllrrrl", {"ARENA", "SIZE", "NODE:PAGES", "STATE", "PID", "USER", "COMMAND",
                               "LIVE", "GROWN", "ROOM", "VERSION"});
+  std::string shared;
   std::string problems;
   for (const lease::ArenaStatus& arena : daemon.status.arenas) {
     for (const lease::InstanceStatus& instance : arena.instances) {
@@ -250,11 +267,13 @@ std::string describe(const DaemonView& daemon, const Findings& findings) {
                    {to_string(instance.pid), printable(instance.user), "?", "?", "?", "?", "?"});
       }
       table.add(std::move(row));
+      if (instance.sharing) shared += sharing(arena.name, holders_of(instance), kUnfolded);
       if (!instance.problem.empty()) {
         problems += '\n' + paint(printable(instance.problem), Colour::kRed) + '\n';
       }
     }
   }
+  if (!shared.empty()) problems.insert(0, '\n' + shared);
   if (!findings.empty()) problems += '\n' + warnings(findings, kUnfolded);
   return fmt::format("hugeslabd {} at {}, serving {}\n\n{}{}", daemon.status.pid,
                      printable(daemon.socket), printable(daemon.status.config_path),
