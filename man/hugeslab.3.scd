@@ -37,6 +37,7 @@ capabilities. *hugeslab_version*() returns the library's version.
 ```
 hugeslab_arena *hugeslab_arena_open(const char *name,
         char *why, size_t why_size);
+void *hugeslab_arena_root(hugeslab_arena *);
 hugeslab_arena *hugeslab_malloc_arena(void);
 hugeslab_arena *hugeslab_arena_of(const void *address);
 
@@ -50,6 +51,13 @@ void *hugeslab_alloc_on_node(hugeslab_arena *, unsigned node,
 *hugeslab_arena_open*() opens an arena of the process's *hugeslab.toml*(5), for
 good. A name always gives the same handle, also that of the arena which serves
 malloc. It may wait for the daemon, so call it at start-up.
+
+An arena with *shared = true* is at the same address in every process that opens
+it, and any of them may free a block. They must trust each other. Opening fails
+with *EEXIST* if that address is taken, *EUSERS* if 64 processes hold it, and
+*EPROTONOSUPPORT* if this library has another layout. *hugeslab_arena_root*()
+gives its 4 KiB where they find each other, which start as zeros. On any other
+arena it fails with *EINVAL*.
 
 *free*(3) takes any block, and *realloc*(3) keeps it in its arena.
 *hugeslab_alloc_on_node*() never falls back on another node.

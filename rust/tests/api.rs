@@ -127,6 +127,7 @@ fn figures_ranges_and_growth() {
     let range = arena.ranges().unwrap()[arena.range_of(&*block).unwrap()];
     assert!(block.as_ptr() as usize - (range.start as usize) < range.length);
     assert_eq!(arena.range_of(&stats), None);
+    assert_eq!(arena.root(), None);
 
     hugeslab::warm(usize::MAX).unwrap();
     hugeslab::verify(Checks::CONFIGURED | Checks::GROWN).unwrap();

@@ -79,6 +79,7 @@ int main() try {
   hugeslab::warm();
   hugeslab::verify();
   EXPECT(!packets.ranges().empty() && Arena::open("heap") == Arena::of_malloc());
+  EXPECT(!thrown_by<std::system_error>([&] { packets.root(); }).empty());
   allocators(packets);
   resources(packets);
   EXPECT(packets.stats().live_bytes == 0);
