@@ -37,7 +37,7 @@ lease::Instance Arena::open(const Choice& chosen) {
   lease::Instance instance = obtain_backing(*this);
   binds_memory = may_bind(*this, topology, instance);
   if (!chosen.plain_will_do) note_config_path();
-  if (settings.lock_process) lock_process(settings);
+  if (settings.lock_process && !chosen.for_child) lock_process(settings);
   heap.events.on_first = log_trouble;
   marks.attach_to(ranges);
 
@@ -54,7 +54,9 @@ lease::Instance Arena::open(const Choice& chosen) {
 
 void Arena::map(const config::Plan& plan, const lease::Instance& instance) {
   const size_t mappings = instance.file ? 3 : 1;  // the view, and a child's copy during a fork
-  ranges.reserve(plan, choice->settings.when_full == config::WhenFull::kGrow, mappings);
+  // No cap is meant for a program that the server starts.
+  const bool grows = choice->settings.when_full == config::WhenFull::kGrow || choice->for_child;
+  ranges.reserve(plan, grows, mappings);
   if (instance.file) return ranges.map_file(instance.file, choice->settings.name);
   if (binds_memory) bind_parts(*this);
   ranges.map_anonymous(choice->lazy);
