@@ -68,8 +68,10 @@ bool FreeMap::claim(size_t first, size_t count) {
   if (word != last_word) {
     for (uint64_t all = ~uint64_t{0}; ++word != last_word && word->compare_exchange_strong(all, 0);)
       continue;
-    if (word != last_word || !win(*word, high))
-      return release(first, (word - words_) * 64 - first), false;
+    if (word != last_word || !win(*word, high)) {
+      release(first, (word - words_) * 64 - first);
+      return false;
+    }
   }
   // Otherwise one search would meet a dead end in each of the words that are all ours.
   hints_.zero(ceil_div(first, 64), (first + count) / 64);

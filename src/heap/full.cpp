@@ -62,7 +62,13 @@ void* Heap::make_room(Node& own, const Request& wanted) {
   }
   if (block == nullptr && wanted.headroom != 0) block = grow(own, wanted);
   if (block == nullptr) block = grow(own, request);
-  return block != nullptr ? block : last_resort(own, request);
+  // Others may take what this thread gives back, and have given it back again by the next try.
+  for (size_t tries = 3, before = kNone;
+       block == nullptr && tries-- != 0 && own.growth.bytes() != before;) {
+    before = own.growth.bytes();
+    block = last_resort(own, request);
+  }
+  return block;
 }
 
 // Whatever growth is free may be what keeps the process at a limit on its memory.
@@ -106,13 +112,16 @@ void* Heap::spill(Node& own, const Request& request, bool reclaim) {
 
 // A block of another class that holds the request. A round one may be the smaller.
 void* Heap::take_larger(Node& node, const Request& request, size_t most_bytes) {
+  const bool promised = std::has_single_bit(request.size) && request.size <= kSlabSize;
+  const size_t alignment = std::max(request.alignment, promised ? request.size : 0);
   void* block = nullptr;
-  for (unsigned tag = std::max(tag_for(request.size, request.alignment) - 1, 1U);
+  for (unsigned tag = std::max(tag_for(request.size, alignment) - 1, 1U);
        tag <= kLastClass && kClasses[tag].size <= most_bytes; ++tag) {
-    if (kClasses[tag].size < request.size || kClasses[tag].alignment() < request.alignment)
-      continue;
-    if (node.take_blocks(tag, {&block + 1, 1, fronts_.cpu()}) != 0)
-      return count(node, tag, 1), block;
+    if (kClasses[tag].size < request.size || kClasses[tag].alignment() < alignment) continue;
+    if (node.take_blocks(tag, {&block + 1, 1, fronts_.cpu()}) != 0) {
+      count(node, tag, 1);
+      return block;
+    }
   }
   return nullptr;
 }
@@ -128,8 +137,10 @@ void* Heap::grow(Node& own, const Request& request) {
     if (mapped.count == 0) return nullptr;
     events.growths.note();
     // Threads that grow at once would each add their own, though the first have added enough.
-    if (void* block = growth.has_surplus() ? take(own, request) : nullptr)
-      return growth.unmap(mapped), block;
+    if (void* block = growth.has_surplus() ? take(own, request) : nullptr) {
+      growth.unmap(mapped);
+      return block;
+    }
     if (tag == kLargeTag) {
       count(own, kLargeTag, large_count(large.coloured));
       const size_t first = growth.add_and_keep(mapped, tiles, request.alignment <= kTileSize);
@@ -155,7 +166,10 @@ void Heap::reclaim_quietly(Node& node) {
     size_t left = front != nullptr && front->node == &node ? front->count(tag) : 0;
     while (left-- != 0 && fronts_.pop_batch(*front, tag, &block, 1)) give(node, tag, {&block, 1});
     Pool& pool = node.pools[tag];
-    const auto use = [&](void** batch) { return give(node, tag, {batch, pool.batch()}), true; };
+    const auto use = [&](void** batch) {
+      give(node, tag, {batch, pool.batch()});
+      return true;
+    };
     for (left = Pool::kMaxPlaces; left != 0 && pool.get(use);) --left;
   }
 }

@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kSuperSlabsPerHeader = 8;  // whose metadata is mapped together
 constexpr size_t kLazyBytes = 4 * MiB;
+constexpr size_t kLongestStretch = 64 * MiB / kTileSize;  // that a stopped thread can hide
 constexpr size_t kWorthADrain = 4 * MiB / kTileSize;
 constexpr size_t kMoveWholeBytes = 32 * MiB;
 
@@ -65,33 +66,34 @@ Growth::SuperSlabs Growth::map(Space::End end, size_t tiles, size_t alignment) {
         end == Space::End::kTop ? vacant_.find_highest(count) : vacant_.find_lowest(count, aligned);
     if (first == kNone) return {};
     if (!vacant_.claim(first, count)) continue;
-    if (map_claimed({first, count}, end)) return {first, count};
+    const bool huge = end == Space::End::kTop && (!lazy_ || bytes_ >= kLazyBytes);
+    if (map_claimed({first, count}, end, huge)) return {first, count};
     if (errno != EEXIST) return {};
   }
 }
 
 // SuperSlabs with another mapping among them stay out of use: EEXIST.
-bool Growth::map_claimed(SuperSlabs claimed, Space::End end) {
-  char* const start = zone.start_of(tile_of(claimed.first));
+bool Growth::map_claimed(SuperSlabs claimed, Space::End end, bool huge) {
+  const size_t first = tile_of(claimed.first);
   const size_t bytes = claimed.count * kHugePage;
-  if (!gap_.take(start, bytes)) {
+  if (!gap_.map(zone.start_of(first), bytes, huge)) {
     if (errno != EEXIST) vacant_.release(claimed.first, claimed.count);
     return false;
   }
-  // Before the commit, which takes the pages at once in a process that has locked its memory.
-  os::use_huge_pages(start, bytes, end == Space::End::kTop && (!lazy_ || bytes_ >= kLazyBytes));
-  if (!os::commit(start, bytes) || !map_metadata(claimed)) {
-    if (gap_.give_back(start, bytes)) vacant_.release(claimed.first, claimed.count);
+  if (!map_metadata(claimed)) {
+    if (gap_.give_back(zone.start_of(first), bytes)) vacant_.release(claimed.first, claimed.count);
     errno = ENOMEM;
     return false;
   }
   std::fill_n(mapped_ + claimed.first, claimed.count, true);
   peak_bytes_.raise(bytes_.add(bytes));
+  // The divide moves so that they lie on their own side.
   if (end == Space::End::kTop) {
     raise_surely(top_count_, zone.tile_count() / kTilesPerSuperSlab - claimed.first);
+    if (zone.space.divide > first) zone.space.divide = first;
   } else {
     raise_surely(bottom_end_, claimed.first + claimed.count);
-    raise_surely(zone.space.divide, tile_of(bottom_end_));
+    raise_surely(zone.space.divide, first + tile_of(claimed.count));
   }
   return true;
 }
@@ -133,8 +135,8 @@ bool Growth::extend(size_t first, size_t tiles) {
   if (vacant >= first + tiles || vacant % kTilesPerSuperSlab != 0) return false;
   const SuperSlabs more = {vacant / kTilesPerSuperSlab,
                            ceil_div(first + tiles - vacant, kTilesPerSuperSlab)};
-  if (!vacant_.claim(more.first, more.count) || !map_claimed(more, Space::End::kBottom))
-    return false;
+  const auto end = first <= tile_of(bottom_end_) ? Space::End::kBottom : Space::End::kTop;
+  if (!vacant_.claim(more.first, more.count) || !map_claimed(more, end, false)) return false;
   add(more);
   return true;
 }
@@ -158,9 +160,14 @@ void Growth::for_each_free_stretch(size_t unit, Wanted wanted, Use use) {
   const size_t bottom = tile_of(bottom_end_);
   const size_t top = std::max(tile_of(top_start()), bottom);
   for (const auto& [start, end] : {std::pair{size_t{0}, bottom}, {top, zone.tile_count()}}) {
-    for (size_t from = start, to = 0; from < end; from = to + unit) {
-      for (to = from; to < end && wanted(to) && zone.space.map().is_free(to, unit);) to += unit;
-      if (to > from && zone.space.withdraw(from, to - from)) use(from, to - from);
+    for (size_t from = start, to = 0; from < end; from = to) {
+      const size_t most = std::min(end, from + kLongestStretch);
+      for (to = from; to < most && wanted(to) && zone.space.map().is_free(to, unit);) to += unit;
+      if (to > from && zone.space.withdraw(from, to - from)) {
+        use(from, to - from);
+      } else {
+        to = from + unit;  // not beyond: another thread may have taken just that
+      }
     }
   }
 }

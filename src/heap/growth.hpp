@@ -82,7 +82,7 @@ class Growth {
   size_t used_bytes() const { return zone.space.used_tiles() * kTileSize; }
   size_t allowance() const { return 24 * MiB + used_bytes() / 8; }
 
-  bool map_claimed(SuperSlabs claimed, Space::End end);
+  bool map_claimed(SuperSlabs claimed, Space::End end, bool huge);
   bool map_metadata(SuperSlabs claimed);
   void purge();
   template <class Wanted, class Use>

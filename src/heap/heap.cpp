@@ -211,7 +211,10 @@ void Heap::overflow(Front& front, unsigned tag, void* block) {
 bool Heap::pass_to_pool(Front& front, unsigned tag) {
   Pool& pool = front.node->pools[tag];
   if (pool.is_idle()) return false;
-  if (front.count(tag) < pool.batch()) return deepen(front, tag), true;
+  if (front.count(tag) < pool.batch()) {
+    deepen(front, tag);
+    return true;
+  }
   return pool.put([&](void** batch) { return fronts_.pop_batch(front, tag, batch, pool.batch()); });
 }
 
@@ -286,7 +289,10 @@ bool Heap::resize(void* block, size_t size) {
   if (&zone == &node.arena) return zone.resize_large(block, size);
 
   const os::KeepErrno keep_errno;
-  if (zone.resize_large(block, size)) return give_growth_back(node), true;
+  if (zone.resize_large(block, size)) {
+    give_growth_back(node);
+    return true;
+  }
   const Large large = zone.large_at(zone.tile_of(block));
   const size_t more = less(large_tiles(size, large.coloured), large.tiles);
   if (!node.growth.extend(zone.tile_of(block) + large.tiles, more)) return false;

@@ -168,10 +168,11 @@ bool Heap::try_mark(void* block, const os::arch::Found& found) {
     return false;
   const uint64_t place = tile.place_of(block);
   ByteLine* const lines = tile.lines;
-  if (!Record::is_start(place) || run.cpu != static_cast<uint16_t>(found.cpu) ||
-      Marks::is_set(lines, place >> 32) ||
-      !Fronts::add(found.area, found.cpu, front.marked[found.tag], 1)) [[unlikely]]
-    return mark(block, front), true;
+  if (!Record::is_start(place) || lines == nullptr || run.cpu != static_cast<uint16_t>(found.cpu) ||
+      !Fronts::add(found.area, found.cpu, front.marked[found.tag], 1)) [[unlikely]] {
+    mark(block, front);
+    return true;
+  }
   Marks::set(lines, place >> 32);
   if (run.out.bump(-1) <= 0) [[unlikely]]
     after_last_mark(block, front, found.tag, run);

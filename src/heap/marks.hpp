@@ -18,9 +18,6 @@ class Marks {
       : lines_(lines), blocks_(blocks), packed_(packed) {}
 
   // For marks that are bytes. Release: the block's next owner comes after all that this one wrote.
-  static bool is_set(ByteLine* lines, size_t block) {
-    return lines->byte(block).load(std::memory_order_relaxed) != 0;
-  }
   static void set(ByteLine* lines, size_t block) {
     lines->byte(block).store(kSet, std::memory_order_release);
   }
@@ -28,7 +25,11 @@ class Marks {
   // False if it was set.
   bool set(size_t block) const {
     HUGESLAB_ASSERT(block < blocks_);
-    if (!packed_) return !is_set(lines_, block) && (set(lines_, block), true);
+    if (!packed_) {
+      const bool was_clear = lines_->byte(block).load(std::memory_order_relaxed) == 0;
+      set(lines_, block);
+      return was_clear;
+    }
     const uint64_t bit = uint64_t{1} << block % 64;
     return (lines_->word(block / 64).fetch_or(bit, std::memory_order_release) & bit) == 0;
   }

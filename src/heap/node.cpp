@@ -10,8 +10,8 @@ namespace hugeslab::heap {
 namespace {
 
 constexpr size_t kRootBytes = 4 * KiB;
-// So many fronts never cut into the blocks' room. A shared arena has these for each CPU.
-constexpr size_t kReservedFronts = 8;
+constexpr size_t kReservedFronts = 4;  // that never cut into the blocks' room
+constexpr size_t kSharedFrontsPerCpu = 8;
 
 void lay_out_pool(Pool& pool, Layout& layout, unsigned tag, size_t bytes) {
   const size_t size = kClasses[tag].size;
@@ -49,7 +49,7 @@ Node* Node::create(const NodeMemory& memory, const Options& options) {
     lay_out_pool(node->pools[tag], layout, tag, bytes / 512);
   if (options.shared) node->root = layout.take<char>(kRootBytes, kRootBytes);
   // A device may be given all of a fenced arena's blocks, so no front may lie among them.
-  const size_t seats = options.cpus * (options.shared ? kReservedFronts : 1);
+  const size_t seats = options.cpus * (options.shared ? kSharedFrontsPerCpu : 1);
   const bool may_cut = !fenced && !options.shared;
   node->seats.lay_out(layout, bytes, seats, may_cut ? kReservedFronts : seats, may_cut);
 
@@ -148,7 +148,7 @@ void Node::clear(void* block, size_t bytes) {
 ptrdiff_t Node::share_of(const Front& front) const {
   const size_t bytes = arena.tile_count() * kTileSize + growth.bytes();
   const size_t needed = arena.space.used_tiles() + arena.space.large_tiles() / 3;
-  const size_t free = less(bytes, metadata_slabs * kSlabSize + needed * kTileSize + bytes / 16);
+  const size_t free = less(bytes, metadata_slabs * kSlabSize + needed * kTileSize + bytes / 20);
   return seats.share_of(
       front, growth.bytes() != 0 ? bytes / 4 : std::clamp(2 * free, bytes / 64, bytes / 4));
 }

@@ -43,7 +43,7 @@ struct alignas(32) Record {
     return out.add(-1) <= 0;
   }
 
-  ByteLine* lines;      // of the run's marks; if those are packed, lines in which all are set
+  ByteLine* lines;      // of the run's marks; null if those are packed
   uint32_t origin;      // the low half of the first block's address
   uint32_t reciprocal;  // 2^32 / size
   uint16_t back;        // in bytes, to the record of the run's first tile, which has the rest

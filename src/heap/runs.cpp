@@ -91,18 +91,23 @@ size_t Zone::take_from(size_t run, unsigned tag, Row row) {
   }
   HUGESLAB_ASSERT(got != 0 && got + left <= record.blocks);
   record.cpu = row.cpu;
-  // A holder that was preempted may have missed any number of marks.
-  if (record.out != out_before && marks.count() != 0) return let_go(run, tag), got;
+  if (record.out != out_before && marks.count() != 0) {
+    let_go(run, tag);  // a holder that was preempted may have missed any number of marks
+    return got;
+  }
   record.out = static_cast<int16_t>(record.blocks - left);
-  // Release: the next holder finds the marks cleared.
-  left != 0 ? listed_.insert(tag, run) : record.held.store(false, std::memory_order_release);
+  if (left != 0) {
+    listed_.insert(tag, run);
+  } else {
+    record.held.store(false, std::memory_order_release);  // the next holder finds the marks cleared
+  }
   return got;
 }
 
 size_t Zone::take_from_new_runs(unsigned tag, Row row, Space::End end) {
   const SizeClass& shape = kClasses[tag];
   const Alignment alignment = tiles_aligned_to(shape.alignment());
-  const size_t most = std::max(uint32_t(row.wanted) / shape.blocks, 1U);
+  const size_t most = space.is_tight() ? 1 : std::max(uint32_t(row.wanted) / shape.blocks, 1U);
   size_t tiles = shape.tiles;
   size_t blocks = shape.blocks;
   Space::Claim claim = space.claim_small(end, tiles, alignment, most);
@@ -133,7 +138,7 @@ void Zone::open(size_t run, size_t tiles, size_t blocks, unsigned tag, Row row) 
   const size_t borrowed = blocks > 64 ? spare_lines_.claim_lowest(ceil_div(blocks, 64)) : kNone;
   ByteLine* const lines = blocks <= 64        ? lines_ + run
                           : borrowed != kNone ? lines_ + tile_count_ + borrowed
-                                              : all_set_;
+                                              : nullptr;
   // Steps of the golden ratio spread any number of runs evenly over the colours.
   const size_t colour =
       usage_->classes[tag].runs_opened.bump(40503) * shape.colours(tiles, blocks) >> 16;
@@ -181,15 +186,17 @@ bool Zone::give(void* block, unsigned tag, unsigned cpu) {
   __builtin_prefetch(record.lines, 1);
   if (record.blocks == 1) {
     if (block != first_block_of(run)) refuse(block, tag, "not the start");
-    return retire(run, tag), true;
+    retire(run, tag);
+    return true;
   }
   // Before the mark, while the block keeps the run.
   const bool won = !record.held.load(std::memory_order_relaxed) &&
                    !record.held.exchange(true, std::memory_order_acquire);
   if (won) record.cpu = cpu;
   set_mark(block, tag);
-  if (won) return let_go(run, tag), true;
-  return record.count_down(cpu) && (recount(run, tag), true);
+  if (!won && !record.count_down(cpu)) return false;
+  if (won || listed_.erase(tag, run)) let_go(run, tag);
+  return true;
 }
 
 // The caller holds nothing, so it believes nothing until it has won the run from that class's list.
@@ -224,7 +231,7 @@ void Zone::retire(size_t run, unsigned tag) {
   HUGESLAB_ASSERT(marks_of(run).count() == 0 && !listed_.leads_to(tag, run));
   HUGESLAB_ASSERT(usage_->classes[tag].tiles >= record.tiles);
   for_each_tagged_tile(run, tag, [tags = tags_](size_t tile) { tags[tile].kind = kNoTag; });
-  if (record.blocks > 64 && record.lines != all_set_) {
+  if (record.blocks > 64 && record.lines != nullptr) {
     spare_lines_.release(record.lines - lines_ - tile_count_, ceil_div(record.blocks, 64));
   }
   usage_->classes[tag].tiles.subtract(record.tiles);

@@ -63,7 +63,10 @@ Front* Seats::take(Node& node, unsigned member, unsigned cpu) {
     if (members_[seat] != nobody || !members_[seat].compare_exchange_strong(nobody, member + 1))
       continue;
     Front* const taken = front(seat) != nullptr ? front(seat) : build(node, seat);
-    if (taken == nullptr) return vacate(seat), nullptr;
+    if (taken == nullptr) {
+      vacate(seat);
+      break;
+    }
     taken_.raise(seat + 1);
     taken->cpu = cpu;
     taken->share = node.share_of(*taken);

@@ -25,14 +25,19 @@ inline constexpr size_t kMaxBlocksPerRun = kTileSize / kMinAlignment;
 // same few cache sets. So a run or a large block starts some lines into its first tile: its colour.
 inline constexpr size_t kColours = 64;  // of a run; a large block may start at any line
 
+enum Kind {
+  kColoured,
+  kOneLess,  // a run leaves a block out, or it would have no room for colours
+  kRound,    // no colours, and as aligned as its size, up to a slab
+};
+
 struct SizeClass {
-  // `round` classes have no colours, and are as aligned as their size, up to a slab.
-  constexpr SizeClass(uint32_t bytes = 0, uint8_t run_tiles = 0, bool round = false)
+  constexpr SizeClass(uint32_t bytes = 0, uint8_t run_tiles = 0, Kind kind = kColoured)
       : size(bytes), tiles(run_tiles) {
     if (size == 0) return;
     reciprocal = ceil_div(uint64_t{1} << 32, size);
-    blocks = (tiles * kTileSize - (size == 240 ? size : 0)) / size;  // or it would have no colours
-    log_alignment = std::countr_zero(size | (round ? kSlabSize : kCacheLine));
+    blocks = (tiles * kTileSize - (kind == kOneLess ? size : 0)) / size;
+    log_alignment = std::countr_zero(size | (kind == kRound ? kSlabSize : kCacheLine));
   }
 
   constexpr size_t alignment() const { return size_t{1} << log_alignment; }
@@ -53,12 +58,11 @@ struct SizeClass {
 // block is an odd number of cache lines. Each run is about the shortest that wastes under 6%, and
 // whose blocks and colours cover the cache's sets evenly. Round classes serve only aligned
 // requests, and the powers of two up to a slab.
-inline constexpr bool kRound = true;
 // clang-format off
 inline constexpr SizeClass kClasses[] = {
     {},
     {16, 1}, {32, 1}, {48, 1}, {64, 1}, {80, 1}, {96, 1}, {112, 1}, {128, 1, kRound},
-    {144, 1}, {160, 1}, {176, 1}, {192, 1}, {208, 1}, {224, 1}, {240, 1}, {256, 1, kRound},
+    {144, 1}, {160, 1}, {176, 1}, {192, 1}, {208, 1}, {224, 1}, {240, 1, kOneLess}, {256, 1, kRound},
     {288, 1}, {320, 1}, {352, 1}, {384, 2}, {416, 1}, {448, 2}, {496, 1}, {512, 1, kRound},
     {576, 2}, {640, 2}, {704, 2}, {768, 2, kRound}, {832, 2}, {896, 2}, {1008, 4},
     {1024, 1, kRound}, {1088, 3}, {1216, 2}, {1344, 5}, {1472, 3}, {1536, 3, kRound}, {1600, 2},
@@ -67,8 +71,8 @@ inline constexpr SizeClass kClasses[] = {
     {4800, 3}, {5184, 9}, {5696, 5}, {6144, 3, kRound}, {6336, 7}, {6976, 7}, {7616, 14},
     {8000, 14}, {8192, 1, kRound}, {8768, 10}, {9920, 5}, {10944, 7}, {11584, 10},
     {12288, 3, kRound}, {13120, 5}, {14656, 9}, {15936, 14}, {16384, 2, kRound}, {18112, 9},
-    {19392, 12}, {20544, 13}, {22208, 11}, {24128, 15}, {24576, 3, kRound}, {26816, 10}, {29760, 11},
-    {32768, 4, kRound}, {33216, 17}, {37696, 14}, {43072, 11}, {46144, 17},
+    {19392, 12}, {20544, 13}, {22208, 11}, {24128, 15}, {24576, 3, kRound}, {26816, 10},
+    {29760, 11}, {32768, 4, kRound}, {33216, 17}, {37696, 14}, {43072, 11}, {46144, 17},
     {49152, 6, kRound}, {52032, 13}, {59072, 15}, {65536, 8, kRound}, {69952, 9}, {86336, 11},
     {98304, 12, kRound}, {102720, 13}, {119104, 15}, {131072, 16, kRound}, {135488, 17},
     {168256, 21}, {196608, 24, kRound}, {201024, 25}, {233792, 29}, {262144, 32, kRound},

@@ -5,7 +5,7 @@
 namespace hugeslab::heap {
 namespace {
 
-// In a zone that is two thirds full, the closest of so many fits keeps long spans whole.
+// In a tight zone, the closest of so many fits keeps long spans whole.
 constexpr unsigned kCandidatesWhenTight = 4;
 
 }  // namespace
@@ -46,7 +46,7 @@ size_t Space::claim_large(size_t tiles, Alignment alignment) {
 
 size_t Space::find_lowest(size_t tiles, Alignment alignment) {
   size_t best = map_.find_lowest(tiles, alignment);
-  if (used_tiles() < map_.words().size() * 64 / 3 * 2) return best;
+  if (!is_tight()) return best;
   const size_t ample = tiles + 4 * kTilesPerSuperSlab;  // longer spans are all alike
   size_t best_length = SIZE_MAX;
   for (size_t at = best, seen = 1; at != kNone; ++seen) {

@@ -47,6 +47,7 @@ class Space {
   FreeMap& map() { return map_; }
   const FreeMap& map() const { return map_; }
   size_t used_tiles() const { return usage_->used[zone_].tiles(); }
+  bool is_tight() const { return used_tiles() > map_.words().size() * 64 / 3 * 2; }
   size_t small_tiles() const { return usage_->used[zone_].small_tiles(); }
   size_t large_tiles() const { return usage_->used[zone_].large_tiles(); }
 

@@ -11,8 +11,6 @@ void Zone::lay_out(Layout& eager, Layout& lazy, size_t tiles, size_t boundary, U
   space.lay_out(eager, tiles, boundary, usage, index);
   spare_lines_.lay_out(eager, tiles / 2);
   homes_ = eager.take<Relaxed<uint16_t>>(tiles / kTilesPerSuperSlab);
-  all_set_ = eager.take<ByteLine>(kMaxBlocksPerRun / 64);
-  Marks(all_set_, kMaxBlocksPerRun, false).set_from(0);
   listed_.lay_out(lazy, eager, tiles, kLastClass + 1);
   records_ = lazy.take<Record>(tiles);
   large_ = lazy.take<Large>(tiles / kTilesPerSlab);
@@ -64,8 +62,9 @@ bool Zone::resize_large(void* block, size_t size) {
   const size_t tiles = large_tiles(size, had.coloured);
   HUGESLAB_ASSERT(tags_[first].kind == kLargeTag && tiles >= kTilesPerSlab &&
                   had.spare < had.tiles);
-  if (tiles > had.tiles && (tiles > tile_count_ || space.map().crosses_boundary(first, tiles) ||
-                            !space.claim_at(first + had.tiles, tiles - had.tiles, Space::kLarge))) {
+  if (tiles > had.tiles &&
+      (tiles > tile_count_ - first || space.map().crosses_boundary(first, tiles) ||
+       !space.claim_at(first + had.tiles, tiles - had.tiles, Space::kLarge))) {
     return false;
   }
   const size_t kept = tiles + had.spare < had.tiles ? tiles : std::max<size_t>(tiles, had.tiles);

@@ -66,7 +66,7 @@ class Zone {
   Record* records() const { return records_; }
   Marks marks_of(size_t run) const { return marks_of(run, records_[run]); }
   Marks marks_of(size_t run, const Record& record) const {
-    const bool packed = record.lines == all_set_;
+    const bool packed = record.lines == nullptr;
     return {packed ? lines_ + run : record.lines, record.blocks, packed};
   }
   const BitSets& listed() const { return listed_; }
@@ -92,7 +92,6 @@ class Zone {
   Record* records_ = nullptr;
   ByteLine* lines_ = nullptr;  // one for each tile, and then half as many to lend
   Large* large_ = nullptr;     // by slab
-  ByteLine* all_set_ = nullptr;
   Relaxed<uint16_t>* homes_ = nullptr;
 
   Usage* usage_ = nullptr;

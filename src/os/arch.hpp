@@ -44,6 +44,10 @@ inline constexpr size_t kRseqCs = 8;
 
 }  // namespace hugeslab::os::arch
 
+#if defined(__clang__) && __clang_major__ < 17
+#error "The sections need Clang 17 or later, for their outputs at a label and their unwind entries."
+#endif
+
 #if defined(__x86_64__)
 #include "os/arch/x86_64.hpp"
 #elif defined(__AARCH64EL__)

@@ -24,15 +24,20 @@ bool is_apart(const void* address) {
   return kFirstApart <= at && at < kEndApart;
 }
 
-bool reserve_at(void* start, size_t bytes) {
+bool map_at(void* start, size_t bytes, int access) {
   void* const mapped =
-      mmap(start, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+      mmap(start, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
   if (mapped == MAP_FAILED) return false;
   if (mapped != start) {  // an emulator took the address for a hint
     munmap(mapped, bytes);
     errno = EEXIST;
     return false;
   }
+  return true;
+}
+
+bool reserve_at(void* start, size_t bytes) {
+  if (!map_at(start, bytes, PROT_NONE)) return false;
   madvise(start, bytes, MADV_DONTDUMP);
   return true;
 }
@@ -62,8 +67,17 @@ void Gap::open(std::span<char> reserved, size_t shared_bytes) {
   piece_bytes_ = round_up(shared_bytes / kPieces + 1, 64 * KiB);
 }
 
-bool Gap::take(void* start, size_t bytes) const {
-  return piece_bytes_ == 0 || reserve_at(start, bytes);
+// A process that has locked its memory gets the pages as soon as they are writable, so huge ones
+// must be asked for before that.
+bool Gap::map(void* start, size_t bytes, bool huge) const {
+  const bool at_once = piece_bytes_ != 0 && !huge;
+  if (piece_bytes_ != 0 && !map_at(start, bytes, at_once ? PROT_READ | PROT_WRITE : PROT_NONE))
+    return false;
+  use_huge_pages(start, bytes, huge);
+  if (at_once || commit(start, bytes)) return true;
+  give_back(start, bytes);
+  errno = ENOMEM;
+  return false;
 }
 
 bool Gap::give_back(void* start, size_t bytes) const {

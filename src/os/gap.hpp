@@ -19,15 +19,15 @@ char* reserve_apart(size_t bytes);
 class Gap {
  public:
   // Unmaps these whole pages if they are from reserve_apart(), and it found a place apart.
-  // The first `shared_bytes` are for take_shared(), and the rest for take().
+  // The first `shared_bytes` are for take_shared(), and the rest for map().
   void open(std::span<char> reserved, size_t shared_bytes);
 
-  // Reserves pages that no other thread takes, for commit(). EEXIST: another mapping is there.
-  bool take(void* start, size_t bytes) const;
-  // As decommit(), for what take() gave.
+  // Commits pages that no other thread maps, huge ones or small. EEXIST: another mapping is there.
+  bool map(void* start, size_t bytes, bool huge) const;
+  // As decommit(), for what map() gave.
   bool give_back(void* start, size_t bytes) const;
 
-  // As take(), for good. It may be repeated, and several threads may ask for the same bytes.
+  // Reserves pages for good, for commit(). Several threads may ask for the same ones, at any time.
   bool take_shared(const void* start, size_t bytes);
 
  private:

@@ -41,8 +41,8 @@ TEST_F(GapTest, SharedBytesMayBeTakenAgain) {
 TEST_F(GapTest, StrangersAreLeftAlone) {
   ASSERT_TRUE(map_stranger(shared + page_size()) && map_stranger(rest + page_size()));
   EXPECT_FALSE(gap.take_shared(shared, 1));
-  EXPECT_FALSE(gap.take(rest, kHugePage));
-  EXPECT_TRUE(gap.take(rest + kHugePage, kHugePage));
+  EXPECT_FALSE(gap.map(rest, kHugePage, false));
+  EXPECT_TRUE(gap.map(rest + kHugePage, kHugePage, true));
 }
 
 TEST_F(GapTest, AStrangerMayComeAfterAFailure) {

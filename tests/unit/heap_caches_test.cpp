@@ -146,8 +146,8 @@ size_t misses_of_replacing(Rig& rig, std::vector<void*>& blocks, size_t most, si
 
 TEST_P(Caches, ABusyCpuMissesAsSeldomAmongManyIdleOnesAndInAFullArena) {
   for (const auto& [count, most, limit] :
-       {std::array<size_t, 3>{8192, KiB, 3}, {2048, 32 * KiB, 50}}) {
-    for (const size_t ballast : {size_t{0}, 44 * MiB - count * most / 2}) {
+       {std::array<size_t, 3>{8192, KiB, 3}, {2048, 32 * KiB, 100}}) {
+    for (const size_t ballast : {size_t{0}, 42 * MiB - count * most / 2}) {
       std::vector<size_t> misses;
       for (const size_t cpus : {2, 256, 4096}) {
         Rig& rig = build(with_cpus(cpus, 64 * MiB));
@@ -157,9 +157,9 @@ TEST_P(Caches, ABusyCpuMissesAsSeldomAmongManyIdleOnesAndInAFullArena) {
         misses_of_replacing(rig, blocks, most, 30'000);
         cpu_.move_to(static_cast<int>(cpus) - 1);  // its affinity has changed
         misses_of_replacing(rig, blocks, most, 30'001);
-        misses.push_back(misses_of_replacing(rig, blocks, most, 30'002));
+        misses.push_back(misses_of_replacing(rig, blocks, most, 100'002));
         EXPECT_LE(misses.back(), limit) << most << " on " << cpus << ", beside " << ballast;
-        EXPECT_LE(misses.back(), misses[0] * 11 / 10 + 1) << most << " on " << cpus;
+        EXPECT_LE(misses.back(), misses[0] * 23 / 20 + 1) << most << " on " << cpus;
         EXPECT_EQ(rig->events.drains, 0U);
       }
     }

@@ -200,7 +200,7 @@ TEST_P(Growing, AHeapThatSwingsStopsMappingAndASmallSwingMakesNoSystemCall) {
     rig->trim();
     for (int swing = 0; swing < 8; ++swing) {
       if (swing == 2) at_page_call = [&] { ++calls; };
-      rig.release_all(rig.allocate_many(size, 15 * MiB / size));
+      rig.release_all(rig.allocate_many(size, 13 * MiB / size));
     }
     at_page_call = nullptr;
     EXPECT_EQ(calls, 0U) << size;
@@ -220,6 +220,18 @@ TEST_P(Growing, AZeroedBlockIsZeroAndLeavesItsNeighboursAlone) {
     }
     for (size_t at = 1; at < blocks.size(); at += 2)
       EXPECT_EQ(std::memchr(blocks[at], 0, usable), nullptr) << size;
+  }
+}
+
+TEST_P(Growing, ASmallBlockGrowsTheHeapOnceWhereverLargeOnesHaveBeen) {
+  Rig& rig = build(kGrowing);
+  rig.release_all(rig.allocate_many(64 * MiB));  // up to the top, and until one fails
+  for (int round = 0; round < 4; ++round) {
+    const size_t before = rig->events.growths.count;
+    rig.allocate_many(4 * KiB, 10 * MiB / (4 * KiB));
+    EXPECT_LE(rig->events.growths.count - before, 6U);
+    rig->resize(rig.allocate(300 * KiB), 5 * MiB);
+    rig.allocate(50 * MiB);
   }
 }
 

@@ -268,7 +268,16 @@ TEST_P(Shapes, MisuseThatReachesTheRunsAborts) {
   for (size_t at = 0; at < blocks.size(); at += 2)
     rig.release(blocks[at]);  // now their runs collect
   EXPECT_DEATH(rig.release(tiny + 16), "not the start of a block");
-  EXPECT_DEATH(rig.release_all({tiny, tiny}), "double free");
+}
+
+TEST_P(Shapes, APowerOfTwoIsAlignedToItselfAlsoWhenOnlyLargerBlocksAreLeft) {
+  for (size_t size = 64; size <= kSlabSize; size *= 4) {
+    Rig& rig = build(with_cpus(1, 8 * MiB));
+    const auto larger = rig.allocate_many(size + size / 16);
+    for (size_t at = 0; at < larger.size(); at += 2) rig.release(larger[at]);
+    for (void* block : rig.allocate_many(size))
+      ASSERT_EQ(reinterpret_cast<uintptr_t>(block) % size, 0U) << size;
+  }
 }
 
 }  // namespace

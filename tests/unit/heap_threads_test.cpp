@@ -92,6 +92,30 @@ TEST_P(Threads, GrowAndTrimAtOnce) {
   EXPECT_EQ(rig.totals().grown_bytes, 0U);
 }
 
+// The other thread takes the first tiles of what is being given back.
+TEST_P(Threads, GiveGrowthBackBesideOneThatAllocates) {
+  Rig rig(GetParam(), {.nodes = {2 * MiB}, .reserve_bytes = 4 * GiB});
+  rig.allocate_all();
+  std::atomic<bool> done = false;
+  std::jthread other([&] {
+    while (!done) rig.release(rig.allocate(300 * KiB));
+  });
+  const Space& space = rig->nodes()[0]->growth.zone.space;
+  for (unsigned round = 0; round < kSteps / 100; ++round) {
+    void* const block = rig.allocate(200 * MiB);
+    const size_t first = rig->nodes()[0]->growth.zone.tile_of(block);
+    rig.release(block);
+    // The other may be in the middle of it.
+    const auto is_idle = [&] {
+      return space.is_dirty(first + 150 * MiB / kTileSize) &&
+             space.map().is_free(first + 150 * MiB / kTileSize);
+    };
+    for (int naps = 0; naps < 5000 && is_idle(); ++naps) usleep(1000);
+    EXPECT_FALSE(is_idle()) << round;
+  }
+  done = true;
+}
+
 // Few lengths, so that threads meet on the same slabs. One request takes all that is free.
 TEST_P(Threads, ShareLargeBlocks) {
   Rig rig(GetParam(), {.nodes = {128 * MiB}});
