@@ -38,7 +38,9 @@ void* move(void* block, void* to, size_t bytes) {
   process::Arena* const arena = process::arena_of(block);
   const bool aligned = (reinterpret_cast<uintptr_t>(block) & (alignment - 1)) == 0;
   const auto stays = [&] {
-    if (arena == nullptr || !aligned || !arena->heap.resize(block, size)) return false;
+    if (arena == nullptr || !aligned) return false;
+    arena->marks.forget(block, usable, size);
+    if (!arena->heap.resize(block, size)) return false;
     note_resize(block, size, usable);
     return true;
   };
@@ -93,9 +95,8 @@ void* allocate_aligned_slowly(size_t size, size_t alignment) noexcept {
 void release_slowly(void* block) noexcept {
   if (block == nullptr) return;
   note_release(block);
-  if (!process::serving.load(std::memory_order_acquire) || !malloc_arena.heap.release(block)) {
-    process::release(block);
-  }
+  const bool plain = process::serving.load(std::memory_order_acquire) && malloc_arena.marks.empty();
+  if (!plain || !malloc_arena.heap.release(block)) process::release(block);
 }
 
 size_t usable_size_slowly(const void* block) noexcept { return process::usable_size(block); }

@@ -9,7 +9,7 @@ release_src = api_src + files('blocks.cpp')
 # -fno-builtin: the compiler must not turn the bodies of malloc's family into calls to each other.
 # The standard library's assertions would make operator new need libstdc++.so.
 api_args = ['-fno-builtin-malloc', '-fno-builtin-calloc', '-fno-builtin-free', '-fno-plt',
-  '-fsized-deallocation', '-U_GLIBCXX_ASSERTIONS'] + cpp.get_supported_arguments('-fcf-protection=none')
+  '-fsized-deallocation', '-U_GLIBCXX_ASSERTIONS']
 api_dep = declare_dependency(include_directories: [src_inc, public_inc], dependencies: no_lto_dep)
 # What every program gets, and is the same in both libraries.
 entry_lib = static_library('entry', 'startup.cpp',

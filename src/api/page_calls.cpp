@@ -116,6 +116,7 @@ int protect(void* start, size_t bytes, int protection) {
   const os::SignalMask before = os::change_mask(SIG_BLOCK, os::mask_of(fork::kHoldSignal));
   const int result = next_mprotect.get()(start, bytes, protection);
   if (result == 0) {
+    arena->marks.has_protected = true;
     for (process::PageMark& mark : marks) mark.set_protection(protection);
   }
   os::change_mask(SIG_SETMASK, before);

@@ -115,17 +115,19 @@ class Transfer {
 };
 
 // `buffers` gives those of the call, and is asked only after it has worked.
-template <class Call, class Buffers>
-ssize_t receive(int fd, int flags, Call call, Buffers buffers) {
+template <class Call, class Buffers, class Move>
+ssize_t receive(int fd, int flags, Call call, Buffers buffers, Move move_rest) {
   Transfer transfer(fd, POLLIN);
   const ssize_t done = transfer.make(call);
   if (!transfer.was_cut_short() || (flags & (MSG_WAITALL | MSG_PEEK)) != MSG_WAITALL ||
       option_of<int>(fd, SO_TYPE) != SOCK_STREAM) {
     return done;
   }
-  return transfer.finish(done, buffers(), [&](void* rest, size_t size) {
-    return next_recv.get()(fd, rest, size, flags);
-  });
+  return transfer.finish(done, buffers(), move_rest);
+}
+
+auto by_recv(int fd, int flags) {
+  return [=](void* rest, size_t size) { return next_recv.get()(fd, rest, size, flags); };
 }
 
 // The program counts its calls with MSG_ZEROCOPY, so there must be no more of them.
@@ -160,18 +162,28 @@ HUGESLAB_WRAPPER ssize_t readv(int fd, const iovec* buffers, int count) {
 
 HUGESLAB_WRAPPER ssize_t recv(int fd, void* buffer, size_t size, int flags) {
   const auto call = [&] { return next_recv.get()(fd, buffer, size, flags); };
-  return receive(fd, flags, call, one(buffer, size));
+  return receive(fd, flags, call, one(buffer, size), by_recv(fd, flags));
 }
 
 HUGESLAB_WRAPPER ssize_t recvfrom(int fd, void* buffer, size_t size, int flags, sockaddr* from,
                                   socklen_t* from_size) {
   const auto call = [&] { return next_recvfrom.get()(fd, buffer, size, flags, from, from_size); };
-  return receive(fd, flags, call, one(buffer, size));
+  return receive(fd, flags, call, one(buffer, size), by_recv(fd, flags));
 }
 
 HUGESLAB_WRAPPER ssize_t recvmsg(int fd, msghdr* message, int flags) {
+  const size_t control_room = (flags & MSG_WAITALL) != 0 ? message->msg_controllen : 0;
   const auto call = [&] { return next_recvmsg.get()(fd, message, flags); };
-  return receive(fd, flags, call, those_of(message));
+  // Like the kernel, it stops once descriptors have come.
+  return receive(fd, flags, call, those_of(message), [&](void* rest, size_t size) -> ssize_t {
+    if (message->msg_controllen != 0) return 0;
+    iovec buffer = {rest, size};
+    msghdr more = {nullptr, 0, &buffer, 1, message->msg_control, control_room, 0};
+    const ssize_t moved = next_recvmsg.get()(fd, &more, flags);
+    if (moved > 0) message->msg_controllen = more.msg_controllen;
+    if (moved > 0) message->msg_flags |= more.msg_flags;
+    return moved;
+  });
 }
 
 HUGESLAB_WRAPPER int recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags,

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "api/public.hpp"
+#include "os/smaps.hpp"
 
 using namespace hugeslab;
 
@@ -38,27 +39,14 @@ class Verdict {
   char first_[HUGESLAB_WHY_SIZE] = {};
 };
 
-// The kernel gives small pages in silence when it finds no huge one, and a fork splits huge ones.
 std::optional<size_t> bytes_on_small_pages(const process::Arena& arena) {
-  FILE* const smaps = std::fopen("/proc/self/smaps", "rce");  // c: no cancellation points
-  if (smaps == nullptr) return std::nullopt;
-  size_t small = 0;
-  size_t mapping = 0;  // the size of the current one, if it has some of the arena
-  for (char line[256]; std::fgets(line, sizeof line, smaps) != nullptr;) {
-    uintptr_t start = 0;
-    uintptr_t end = 0;
-    if (size_t kib = 0; std::sscanf(line, "AnonHugePages: %zu", &kib) == 1) {
-      small += mapping - std::min(mapping, kib * KiB);
-    } else if (std::sscanf(line, "%zx-%zx ", &start, &end) == 2) {
-      const bool ours = std::ranges::any_of(arena.parts(), [&](const heap::NodeMemory& part) {
-        const auto first = reinterpret_cast<uintptr_t>(part.arena.data());
-        return start < first + part.arena.size() && first < end;
-      });
-      mapping = ours ? end - start : 0;
-    }
-  }
-  std::fclose(smaps);
-  return small;
+  const auto use = os::read_page_use("/proc/self/smaps", [&](uintptr_t start, uintptr_t end) {
+    return std::ranges::any_of(arena.parts(), [&](const heap::NodeMemory& part) {
+      const auto first = reinterpret_cast<uintptr_t>(part.arena.data());
+      return start < first + part.arena.size() && first < end;
+    });
+  });
+  return use ? std::optional(use->mapped_bytes - use->huge_bytes) : std::nullopt;
 }
 
 void check_pages(const process::Arena& arena, Verdict& verdict) {

@@ -43,6 +43,11 @@ int bare_pselect(int count, fd_set* reads, fd_set* writes, fd_set* errors, const
       cancellable_call(SYS_pselect6, count, reads, writes, errors, time, &sized_mask));
 }
 
+// No cancellation point.
+int bare_semtimedop(int id, sembuf* steps, size_t count, const timespec* time) {
+  return static_cast<int>(syscall(SYS_semtimedop, id, steps, count, time));
+}
+
 int bare_sem_timedwait(sem_t* semaphore, const timespec* until) {
   return sem_clockwait(semaphore, CLOCK_REALTIME, until);
 }
@@ -65,7 +70,7 @@ constinit os::Next next_sigsuspend("sigsuspend",
 constinit os::Next next_sigtimedwait(
     "sigtimedwait", system_call_for<SYS_rt_sigtimedwait, kMaskBytes>(sigtimedwait));
 constinit os::Next next_sem_timedwait("sem_timedwait", bare_sem_timedwait);
-constinit os::Next next_semtimedop("semtimedop", system_call_for<SYS_semtimedop>(semtimedop));
+constinit os::Next next_semtimedop("semtimedop", bare_semtimedop);
 constinit os::Next next_msgrcv("msgrcv", system_call_for<SYS_msgrcv>(msgrcv));
 constinit os::Next next_msgsnd("msgsnd", system_call_for<SYS_msgsnd>(msgsnd));
 
@@ -80,13 +85,14 @@ constinit os::Next next_msgsnd("msgsnd", system_call_for<SYS_msgsnd>(msgsnd));
 sigset_t without_holds(const sigset_t& set) { return os::set_of(os::mask_of(set) & ~kHoldMask); }
 
 // A call that takes a mask promises that no signal slips by it. But a hold that came just as a
-// handler returned would take the EINTR for its own. So holds come only within the call.
+// handler returned would take the EINTR for its own. So holds come only within the call, and
+// what the mask blocks stays blocked between its repeats.
 template <class Wait>
 int with_mask(const sigset_t* mask, Wait wait) {
   if (mask == nullptr) return wait(nullptr);
   const sigset_t during = without_holds(*mask);
   if (!process::has_pool_pages()) return wait(&during);
-  const os::SignalMask before = os::change_mask(SIG_BLOCK, kHoldMask);
+  const os::SignalMask before = os::change_mask(SIG_BLOCK, kHoldMask | os::mask_of(during));
   const int result = wait(&during);
   os::change_mask(SIG_SETMASK, before);
   return result;
@@ -99,8 +105,18 @@ int resumed_with_mask(const sigset_t* mask, Time time, Call call) {
   });
 }
 
+// `rest` is written only if a signal of the program's ends the sleep.
+template <class Call>
+int sleep_on(clockid_t clock, const timespec* time, timespec* rest, Call call) {
+  timespec unslept = {};
+  const int result =
+      resumed_for(time, [&](const timespec* left) { return call(left, &unslept); }, clock);
+  if (result != 0 && errno == EINTR && rest != nullptr) *rest = unslept;
+  return result;
+}
+
 int sleep_for(const timespec* time, timespec* rest) {
-  return resumed_for(time, [&](const timespec* left) { return next_nanosleep.get()(left, rest); });
+  return sleep_on(CLOCK_MONOTONIC, time, rest, next_nanosleep.get());
 }
 
 int wait_for_signal(const sigset_t* set, siginfo_t* info, const timespec* time) {
@@ -114,14 +130,14 @@ int wait_for_signal(const sigset_t* set, siginfo_t* info, const timespec* time) 
 HUGESLAB_WRAPPER int clock_nanosleep(clockid_t clock, int flags, const timespec* time,
                                      timespec* rest) {
   const int saved_errno = errno;
-  const auto call = [&](const timespec* left) {
-    errno = next_clock_nanosleep.get()(clock, flags, left, rest);
+  const auto call = [&](const timespec* left, timespec* unslept) {
+    errno = next_clock_nanosleep.get()(clock, flags, left, unslept);
     return errno == 0 ? 0 : -1;
   };
   if ((flags & TIMER_ABSTIME) != 0) {
-    resumed([&] { return call(time); });
+    resumed([&] { return call(time, nullptr); });
   } else {
-    resumed_for(time, call, clock == CLOCK_REALTIME ? CLOCK_MONOTONIC : clock);
+    sleep_on(clock == CLOCK_REALTIME ? CLOCK_MONOTONIC : clock, time, rest, call);
   }
   return std::exchange(errno, saved_errno);
 }

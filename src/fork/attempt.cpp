@@ -81,6 +81,7 @@ void Attempt::prepare() {
     ++count_;
   }
   threaded_ = has_other_threads();
+  if (threaded_ && (terms_.clone_flags & CLONE_VFORK) == 0) keep_child_back();
   pause_.emplace(copies(), threaded_);
   if (threaded_ && !handover_.emplace(copies()).prepare(terms_.clone_flags)) handover_.reset();
   if (!handover_) std::ranges::for_each(copies(), &Copy::fault_in);
@@ -105,16 +106,16 @@ void Attempt::copy_ahead() {
   untrapped_ = true;
   handover_.reset();
   os::set_child_trap(is_on_pool_pages, [] { current_->start_untrapped_child(); });
-  if (state_ == State::kRefused) return;
-  state_ = State::kRefused;
-  if (refuses_stack()) return;
+  if (state_ == State::kReady) state_ = begin_pause() ? State::kCopied : State::kRefused;
+}
+
+bool Attempt::begin_pause() {
+  if (refuses_stack()) return false;
   // glibc takes this lock later, so no held thread may have it.
   if (terms_.locks_streams) wait_with_program_signals(_IO_list_lock);
-  if (pause_->begin(kFirstPatienceNs << std::min(terms_.void_so_far, kMostDoublings))) {
-    state_ = State::kCopied;
-  } else if (terms_.locks_streams) {
-    _IO_list_unlock();
-  }
+  if (pause_->begin(kFirstPatienceNs << std::min(terms_.void_so_far, kMostDoublings))) return true;
+  if (terms_.locks_streams) _IO_list_unlock();
+  return false;
 }
 
 void Attempt::start_untrapped_child() {
@@ -137,7 +138,8 @@ void Attempt::install_copies() {
 
 Attempt::State Attempt::end(bool in_child) {
   Attempt& attempt = *current_;
-  attempt.untrapped_ ? attempt.end_untrapped(in_child) : os::clear_fork_trap();
+  os::clear_fork_trap();
+  if (attempt.untrapped_) attempt.end_untrapped(in_child);
   const State state = attempt.state_;
   if (state == State::kRefused) count_refusal();
   if (state == State::kForked) {
@@ -153,7 +155,8 @@ void Attempt::end_untrapped(bool in_child) {
   if (state_ == State::kRefused) return;
   HUGESLAB_ASSERT(state_ == State::kCopied);
   state_ = in_child || pause_->end(false) ? State::kForked : State::kVoid;
-  if (terms_.locks_streams) in_child ? _IO_list_resetlock() : _IO_list_unlock();
+  if (terms_.locks_streams && in_child) _IO_list_resetlock();
+  if (terms_.locks_streams && !in_child) _IO_list_unlock();
 }
 
 bool is_doomed_to_crash() {

@@ -39,6 +39,7 @@ class Attempt {
   void prepare();
   pid_t at_clone(const os::ForkCall& call);
   void copy_ahead();
+  bool begin_pause();
   void start_untrapped_child();
   void install_copies();
   void end_untrapped(bool in_child);

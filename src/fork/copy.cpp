@@ -122,6 +122,7 @@ void Copy::fault_in() const {
 // No other thread runs, so none sees that a page which it has protected can be read meanwhile.
 bool Copy::fill() const {
   const auto let_read = [&](int more) {
+    if (!arena.marks.has_protected) return;
     arena.marks.for_each(&PageMark::flipped_protection, [&](std::span<char> range, PageMark mark) {
       if ((mark.protection() & PROT_READ) == 0) protect(range, mark.protection() | more);
     });

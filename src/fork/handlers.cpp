@@ -32,6 +32,11 @@ struct Call {
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local Call* wrapped_call = nullptr;
 
+pid_t fail(int code) {
+  errno = code;
+  return -1;
+}
+
 // Nothing if the turn did not come.
 std::optional<State> begin(const Attempt::Terms& terms, std::chrono::microseconds patience) {
   if (begin_kernel_fork()) return State::kReady;
@@ -43,7 +48,10 @@ std::optional<State> begin(const Attempt::Terms& terms, std::chrono::microsecond
 }
 
 State end_in_parent() {
-  if (!Attempt::is_under_way()) return end_kernel_fork(), State::kForked;
+  if (!Attempt::is_under_way()) {
+    end_kernel_fork();
+    return State::kForked;
+  }
   const int saved_errno = errno;
   const State state = Attempt::end(false);
   end_turn();
@@ -71,7 +79,7 @@ void after_fork_in_child() {
   if (!arenas().empty()) process::publish();
   forget_other_threads();
   forget_sharing();
-  if (has_turn) end_turn();
+  if (has_turn) end_turn_in_child();
   errno = saved_errno;
 }
 
@@ -104,7 +112,7 @@ pid_t until_valid(Call call, Fork fork) {
     const pid_t pid = fork(call);
     if (pid <= 0 || call.outcome == State::kForked) return pid;
     TEMP_FAILURE_RETRY(syscall(SYS_wait4, pid, nullptr, __WALL, nullptr));
-    if (call.outcome == State::kRefused) return errno = ENOMEM, -1;
+    if (call.outcome == State::kRefused) return fail(ENOMEM);
   }
 }
 
@@ -118,11 +126,11 @@ pid_t between_handlers(long clone_flags, Fork fork) {
           "thread. Try again, outside any signal handler.",
           clone_flags == 0 ? "_Fork" : "clone", kPatience.count());
       count_refusal();
-      return errno = EAGAIN, -1;
+      return fail(EAGAIN);
     }
-    const pid_t pid = state == State::kRefused ? (errno = ENOMEM, -1) : fork();
-    if (pid == 0) return after_fork_in_child(), 0;
-    call.outcome = end_in_parent();
+    const pid_t pid = state == State::kRefused ? fail(ENOMEM) : fork();
+    if (pid == 0) after_fork_in_child();
+    if (pid != 0) call.outcome = end_in_parent();
     return pid;
   });
 }
@@ -130,7 +138,7 @@ pid_t between_handlers(long clone_flags, Fork fork) {
 }  // namespace
 
 pid_t fork_with_handlers(pid_t (*fork)()) {
-  if (is_doomed_to_crash()) return errno = ENOMEM, -1;
+  if (is_doomed_to_crash()) return fail(ENOMEM);
   return until_valid({}, [&](Call& call) {
     Call* const outer = std::exchange(wrapped_call, &call);  // an atfork handler may fork
     const pid_t pid = fork();
@@ -144,8 +152,7 @@ pid_t fork_without_handlers(pid_t (*fork)()) { return between_handlers(0, fork);
 pid_t fork_without_handlers(const os::ForkCall& call) {
   return between_handlers(call.arguments[0], [&] {
     const pid_t pid = call();
-    if (pid < 0) errno = -pid;
-    return std::max(pid, -1);
+    return pid < 0 ? fail(-pid) : pid;
   });
 }
 

@@ -39,6 +39,10 @@ using Kind = os::ThreadStatus::Kind;
 constexpr size_t kMaxThreads = 65536;
 constexpr os::SignalMask kHoldMask = os::mask_of(kHoldSignal);
 
+// That of a timer's signals, which alone don't outlive an execve(). The new program would die of
+// one.
+constexpr int kHoldCode = SI_TIMER;
+
 // A thread that blocks the signal may be waiting for one that is held. So a try that takes too long
 // lets all go, and the next has twice the time. They add up to 6 s.
 constexpr int64_t kFirstTryNs = 50'000'000;
@@ -77,7 +81,7 @@ struct Ticket {
 };
 
 void on_signal(int number, siginfo_t* info, void* context) {
-  if (info->si_code != SI_QUEUE) return gate.glibcs.handler(number, info, context);
+  if (info->si_code != kHoldCode) return gate.glibcs.handler(number, info, context);
   const int saved_errno = errno;
   if (const auto [era, index] = std::bit_cast<Ticket>(info->si_value);
       era == gate.era && index < kMaxThreads) {
@@ -93,7 +97,10 @@ void on_signal(int number, siginfo_t* info, void* context) {
 // glibc has set its handler before it started a thread. Ours takes over its way back to the kernel.
 bool install_handler(os::SignalMask mask) {
   os::SignalAction action = os::SignalAction::of(kHoldSignal);
-  if (!action.has_handler()) return errno = ENOSYS, false;
+  if (!action.has_handler()) {
+    errno = ENOSYS;
+    return false;
+  }
   if (action.handler != on_signal) gate.glibcs = action;
   action.handler = on_signal;
   action.flags |= SA_SIGINFO | SA_RESTART | SA_ONSTACK;
@@ -151,25 +158,31 @@ Hold::Outcome Hold::try_for(os::ThreadList& list, int64_t patience_ns) {
   if (!install_handler(mask)) return Outcome::kFailed;
   threads_ = {gate.threads, 0};
   const int64_t start = os::now_ns();
-  const auto elapsed = [&] { return os::now_ns() - start; };
 
-  Outcome outcome = find_new(list);
-  for (; outcome == Outcome::kNotYet; outcome = find_new(list)) {
-    // Those that block the signal go first, so that the others are not kept waiting for them.
-    for (const bool blockers_only : {true, false}) {
-      const int64_t limit = blockers_only ? patience_ns / 4 * 3 : patience_ns;
-      for (int round = 1;; ++round) {
-        outcome = press(list, blockers_only, round % 4 == 0);
-        if (outcome != Outcome::kNotYet || elapsed() > limit) break;
-        os::nap(kLookAgainNs + elapsed() / 16);
-      }
+  Outcome outcome = Outcome::kNotYet;
+  while ((outcome = find_new(list)) == Outcome::kNotYet) {
+    // Those that block the signal go first, so that the others are seldom kept waiting for them.
+    if (wait_for(list, Whom::kBlockers, start + patience_ns / 4 * 3) == Outcome::kFailed) {
+      return Outcome::kFailed;
     }
+    outcome = wait_for(list, Whom::kAll, start + patience_ns);
     if (outcome != Outcome::kDone) return outcome;
-    if (elapsed() > 2 * patience_ns) return Outcome::kNotYet;
+    if (os::now_ns() > start + 2 * patience_ns) return Outcome::kNotYet;  // the list won't settle
   }
-  // A thread may have set a handler for SIGCHLD just before it stopped.
-  return outcome == Outcome::kDone && mask != os::all_that_may_be_handled() ? Outcome::kNotYet
-                                                                            : outcome;
+  // A thread may have set a handler just before it stopped.
+  const bool is_stale = outcome == Outcome::kDone && mask != os::all_that_may_be_handled();
+  return is_stale ? Outcome::kNotYet : outcome;
+}
+
+Hold::Outcome Hold::wait_for(const os::ThreadList& list, Whom whom, int64_t until_ns) {
+  constexpr int kRoundsPerLook = 4;  // most threads are held before anyone asks the kernel
+  const int64_t start = os::now_ns();
+  for (int round = 1;; ++round) {
+    const Outcome outcome = press(list, whom, round % kRoundsPerLook == 0);
+    const int64_t now = os::now_ns();
+    if (outcome != Outcome::kNotYet || now > until_ns) return outcome;
+    os::nap(kLookAgainNs + (now - start) / 16);  // which lengthens the wait by a sixteenth at most
+  }
 }
 
 // Done if the list is whole, and has no thread that is new.
@@ -187,7 +200,10 @@ Hold::Outcome Hold::find_new(os::ThreadList& list) {
     }
     const auto status = list.status(name);
     if (!status) return Outcome::kFailed;
-    if (threads_.size() == kMaxThreads) return errno = E2BIG, Outcome::kFailed;
+    if (threads_.size() == kMaxThreads) {
+      errno = E2BIG;
+      return Outcome::kFailed;
+    }
     threads_ = {gate.threads, threads_.size() + 1};
     place = threads_.size();
     Thread& thread = threads_.back();
@@ -201,11 +217,11 @@ Hold::Outcome Hold::find_new(os::ThreadList& list) {
 }
 
 // Signals those that have not been, and with `look`, asks the kernel about those that are late.
-Hold::Outcome Hold::press(const os::ThreadList& list, bool blockers_only, bool look) {
+Hold::Outcome Hold::press(const os::ThreadList& list, Whom whom, bool look) {
   Outcome outcome = Outcome::kDone;
   for (Thread& thread : threads_) {
     if (thread.held_in == era_) thread.state = State::kStill;
-    if (thread.state == State::kStill || (blockers_only && !thread.blocks)) continue;
+    if (thread.state == State::kStill || (whom == Whom::kBlockers && !thread.blocks)) continue;
     if (look) {
       const auto status = list.status(thread.name);
       if (!status) return Outcome::kFailed;
@@ -223,7 +239,7 @@ void Hold::signal(Thread& thread) {
   if (since_ns_ == 0) since_ns_ = os::now_ns();
   siginfo_t info = {};
   info.si_signo = kHoldSignal;
-  info.si_code = SI_QUEUE;
+  info.si_code = kHoldCode;
   info.si_value =
       std::bit_cast<sigval>(Ticket{era_, static_cast<uint32_t>(&thread - gate.threads)});
   if (syscall(SYS_rt_tgsigqueueinfo, getpid(), thread.id, kHoldSignal, &info) == 0) {

@@ -41,10 +41,12 @@ class Hold {
 
  private:
   enum class Outcome { kDone, kNotYet, kFailed };
+  enum class Whom { kBlockers, kAll };
 
   Outcome try_for(os::ThreadList& list, int64_t patience_ns);
   Outcome find_new(os::ThreadList& list);
-  Outcome press(const os::ThreadList& list, bool blockers_only, bool look);
+  Outcome wait_for(const os::ThreadList& list, Whom whom, int64_t until_ns);
+  Outcome press(const os::ThreadList& list, Whom whom, bool look);
   void signal(Thread& thread);
   void log_refusal(Outcome outcome) const;
 

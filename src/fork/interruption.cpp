@@ -1,5 +1,6 @@
 #include "fork/interruption.hpp"
 
+#include <fcntl.h>
 #include <linux/futex.h>
 
 #include <algorithm>
@@ -18,10 +19,13 @@ namespace {
 // Whether a handler without SA_RESTART ends this call. The kernel repeats some others regardless.
 bool may_be_ended(const os::arch::InterruptedCall& call) {
   static constexpr long kCalls[] = {
-      SYS_read,     SYS_readv,   SYS_write,        SYS_writev,          SYS_recvfrom, SYS_recvmsg,
-      SYS_recvmmsg, SYS_sendto,  SYS_sendmsg,      SYS_sendmmsg,        SYS_sendfile, SYS_splice,
-      SYS_accept,   SYS_accept4, SYS_connect,      SYS_wait4,           SYS_waitid,   SYS_flock,
-      SYS_fcntl,    SYS_openat,  SYS_mq_timedsend, SYS_mq_timedreceive, SYS_ioctl};
+      SYS_read,     SYS_readv,        SYS_write,           SYS_writev,   SYS_recvfrom, SYS_recvmsg,
+      SYS_recvmmsg, SYS_sendto,       SYS_sendmsg,         SYS_sendmmsg, SYS_sendfile, SYS_splice,
+      SYS_accept,   SYS_accept4,      SYS_connect,         SYS_wait4,    SYS_waitid,   SYS_flock,
+      SYS_openat,   SYS_mq_timedsend, SYS_mq_timedreceive, SYS_ioctl};
+  if (call.number() == SYS_fcntl) {
+    return call.second_argument() == F_SETLKW || call.second_argument() == F_OFD_SETLKW;
+  }
   if (call.number() != SYS_futex) return std::ranges::count(kCalls, call.number()) != 0;
   const int operation = static_cast<int>(call.second_argument()) & FUTEX_CMD_MASK;
   return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET;
@@ -39,6 +43,8 @@ bool claim_signal(const ucontext_t& context, unsigned long flags) {
     if (action.has_handler() && (action.flags & flags) == 0) wanted |= os::mask_of(signal);
   }
   if (wanted == 0) return false;
+  // Real-time signals queue, and would lose their order.
+  if (wanted >= os::mask_of(kHoldSignal)) return true;
   siginfo_t info;
   const timespec at_once = {};
   const long signal = syscall(SYS_rt_sigtimedwait, &wanted, &info, &at_once, sizeof wanted);

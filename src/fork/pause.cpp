@@ -68,7 +68,8 @@ bool Pause::begin(int64_t patience_ns) {
 // and its parent can't tell. Then the first of the two to give a verdict decides.
 bool Pause::end(bool in_child) {
   const bool held_throughout = let_go();
-  if (held_throughout != in_child || !threaded_) return held_throughout;
+  if (!threaded_ || (held_throughout && !in_child)) return true;
+  if (!held_throughout && in_child) return false;
   const Verdict own = in_child ? Verdict::kValid : Verdict::kVoid;
   Verdict earlier = Verdict::kOpen;
   return (verdict_->compare_exchange_strong(earlier, own) ? own : earlier) == Verdict::kValid;

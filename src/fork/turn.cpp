@@ -1,6 +1,8 @@
 #include "fork/turn.hpp"
 
+#include <linux/futex.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include "os/clock.hpp"
 #include "os/signals.hpp"
@@ -21,6 +23,7 @@ std::atomic<int> kernel_forks;
 // The holder's.
 sigset_t signals_before;
 int cancel_state_before;
+std::atomic<int>* child_may_go;  // shared with that child
 
 // No new ones begin meanwhile. False after 10 ms, so that the caller can take its signals.
 bool kernel_forks_end() {
@@ -29,6 +32,7 @@ bool kernel_forks_end() {
 }
 
 bool try_to_take_turn() {
+  if (taken) return false;
   const sigset_t all = os::set_of(os::all_that_may_be_handled());
   sigset_t signals;
   pthread_sigmask(SIG_BLOCK, &all, &signals);
@@ -69,9 +73,27 @@ bool take_turn(microseconds patience) {
 void end_turn() {
   const sigset_t signals = signals_before;
   const int cancel_state = cancel_state_before;
+  std::atomic<int>* const may_go = std::exchange(child_may_go, nullptr);
   taken = false;
   pthread_setcancelstate(cancel_state, nullptr);
   pthread_sigmask(SIG_SETMASK, &signals, nullptr);
+  if (may_go == nullptr) return;
+  *may_go = 1;
+  syscall(SYS_futex, may_go, FUTEX_WAKE, 1);
+  munmap(may_go, sizeof *may_go);
+}
+
+void keep_child_back() {
+  if (sigismember(&signals_before, SIGCHLD) || !os::SignalAction::of(SIGCHLD).has_handler()) return;
+  void* const page = mmap(nullptr, sizeof *child_may_go, PROT_READ | PROT_WRITE,
+                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (page != MAP_FAILED) child_may_go = new (page) std::atomic<int>(0);
+}
+
+void end_turn_in_child() {
+  constexpr timespec kPatience = {.tv_sec = 1, .tv_nsec = 0};  // the parent may have been killed
+  if (child_may_go != nullptr) syscall(SYS_futex, child_may_go, FUTEX_WAIT, 0, &kPatience);
+  end_turn();
 }
 
 const sigset_t& program_signals() { return signals_before; }

@@ -28,6 +28,11 @@ void end_turn();
 // The mask that the holder had before.
 const sigset_t& program_signals();
 
+// For its holder, before a fork. While it has SIGCHLD blocked, a child that exits at once would
+// interrupt another thread. So the child's end_turn_in_child() waits for the parent's end_turn().
+void keep_child_back();
+void end_turn_in_child();
+
 // For its holder, which must wait for another thread.
 void wait_with_program_signals(void (*wait)());
 

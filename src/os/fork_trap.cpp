@@ -50,13 +50,19 @@ pid_t outcome;
 
 // The thread's own stack may be a block of the heap, as a coroutine's is. Its frames, the signal's
 // among them, then lie still while the hook runs, and reach the child like any other block.
+// It is made only once, since glibc gives each context a shadow stack for good.
 pid_t run_hook_on_own_stack() {
   alignas(16) static char stack[128 * KiB];
   static ucontext_t there, back;
-  getcontext(&there);
-  there.uc_stack = {.ss_sp = stack, .ss_flags = 0, .ss_size = sizeof stack};
-  there.uc_link = &back;
-  makecontext(&there, +[] { outcome = fork_hook(caught); }, 0);
+  if (there.uc_stack.ss_sp == nullptr) {
+    getcontext(&there);
+    there.uc_stack = {.ss_sp = stack, .ss_flags = 0, .ss_size = sizeof stack};
+    const auto serve = +[] {
+      for (;; swapcontext(&there, &back)) outcome = fork_hook(caught);
+    };
+    makecontext(&there, serve, 0);
+  }
+  there.uc_sigmask = set_of(change_mask(SIG_BLOCK, 0));
   swapcontext(&back, &there);
   return outcome;
 }

@@ -52,10 +52,22 @@ struct SignalAction {
   SignalMask mask = 0;
 };
 
-// What to block so that no handler runs. The kernel drops a SIGCHLD that has none, but not if it is
-// blocked: then it wakes another thread, whose epoll_wait() fails.
+inline bool is_ignored(int signal) {
+  const auto handler = reinterpret_cast<uintptr_t>(SignalAction::of(signal).handler);
+  const bool by_default =
+      signal == SIGCHLD || signal == SIGCONT || signal == SIGURG || signal == SIGWINCH;
+  return handler == reinterpret_cast<uintptr_t>(SIG_IGN) || (by_default && handler == 0);
+}
+
+// What to block so that no handler runs. The kernel drops a signal that is ignored, but not if it
+// is blocked: then it wakes another thread, whose epoll_wait() fails. And a system call that is
+// trapped while SIGSYS is blocked kills the process.
 inline SignalMask all_that_may_be_handled() {
-  return SignalAction::of(SIGCHLD).has_handler() ? ~SignalMask{0} : ~mask_of(SIGCHLD);
+  SignalMask mask = 0;
+  for (int signal = 1; signal <= 64; ++signal) {
+    if (signal != SIGSYS && !is_ignored(signal)) mask |= mask_of(signal);
+  }
+  return mask;
 }
 
 }  // namespace hugeslab::os

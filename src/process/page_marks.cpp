@@ -28,12 +28,18 @@ std::span<PageMark> PageMarks::of(const void* start, size_t bytes) {
   return {};
 }
 
-void PageMarks::forget(void* block, size_t bytes) {
-  const auto marks = of(block, bytes);
+void PageMarks::forget(void* block, size_t usable, size_t kept) {
+  if (empty() || usable <= heap::kMaxSmall || kept >= usable) return;
+  // The block need not start or end with a page, but it shares none.
+  const auto first = reinterpret_cast<uintptr_t>(block);
+  const uintptr_t from = kept == 0 ? round_down(first, kPage) : round_up(first + kept, kPage);
+  const size_t bytes = round_up(first + usable, kPage) - from;
+  void* const start = reinterpret_cast<void*>(from);
+  const auto marks = of(start, bytes);
   if (std::ranges::all_of(marks, [](PageMark mark) { return mark == PageMark{}; })) return;
   std::ranges::fill(marks, PageMark{});
   const int saved_errno = errno;
-  syscall(SYS_mprotect, block, bytes, PROT_READ | PROT_WRITE);
+  syscall(SYS_mprotect, start, bytes, PROT_READ | PROT_WRITE);
   errno = saved_errno;
 }
 

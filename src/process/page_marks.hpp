@@ -32,8 +32,12 @@ class PageMarks {
   // Those of the pages that a range within one part touches. Empty if there is no memory for them.
   std::span<PageMark> of(const void* start, size_t bytes);
 
-  // For a large block that is being freed. Its marks would end with its mapping in glibc's malloc.
-  void forget(void* block, size_t bytes);
+  // For a large block of `usable` bytes that is about to be cut to `kept`, or freed. In glibc's
+  // malloc its marks would end with its mapping.
+  void forget(void* block, size_t usable, size_t kept = 0);
+
+  // Whether any page has ever been protected.
+  std::atomic<bool> has_protected = false;
 
   // Each run of pages that are alike in that field, and unlike an unmarked page.
   template <class Field, class Visit>

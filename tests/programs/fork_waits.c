@@ -277,10 +277,10 @@ static void signals_during_a_hold(void) { signals(true); }
 static void cancellation(void) {
   start_all_and_fork();
   for (struct Wait* wait = waits; wait < waits + kWaits; ++wait) {
+    EXPECT(pthread_cancel(wait->thread) == 0);
     if (wait->call == in_semop || wait->call == in_semtimedop) continue;  // no cancellation points
     void* result = NULL;
-    EXPECT(pthread_cancel(wait->thread) == 0 && pthread_join(wait->thread, &result) == 0);
-    EXPECT(result == PTHREAD_CANCELED);
+    EXPECT(pthread_join(wait->thread, &result) == 0 && result == PTHREAD_CANCELED);
   }
 }
 
@@ -335,6 +335,91 @@ static void long_transfers(void) {
   fork_while_any_runs();
 }
 
+static void* poll_for_a_while(void* unused) {
+  const int epoll = epoll_create1(0);
+  for (const double until = seconds() + 0.5; seconds() < until;) {
+    struct timespec time = {0, 20000000};
+    EXPECT(nanosleep(&time, &time) == 0 && time.tv_nsec == 20000000);
+    EXPECT(epoll_wait(epoll, EVENT, 1, 20) == 0);
+  }
+  --running;
+  return unused;
+}
+
+// Neither one that is ignored nor that of the fork's own child goes to the sleeper.
+static void stray_signals(void) {
+  EXPECT(signal(SIGHUP, SIG_IGN) != SIG_ERR && signal(SIGCHLD, do_nothing) != SIG_ERR);
+  const pid_t self = getpid(), sender = fork();
+  while (sender == 0 && kill(self, SIGHUP) == 0 && kill(self, SIGWINCH) == 0) usleep(200);
+  if (sender == 0) _exit(0);
+  running = 1;
+  start_thread(poll_for_a_while, 0);
+  fork_while_any_runs();
+  EXPECT(kill(sender, SIGKILL) == 0);
+}
+
+static atomic_int handled;
+
+static void count_signal(int number) { handled += number != 0; }
+
+static void* poll_with_it_blocked(void* unused) {
+  EXPECT(ppoll(NULL, 0, &(struct timespec){1, 0}, &unsent) == 0 && handled == 1);
+  --running;
+  return unused;
+}
+
+static void* receive_a_descriptor(void* fd) {
+  char bytes[2], control[CMSG_SPACE(sizeof(int))];
+  struct msghdr message = {NULL, 0, &(struct iovec){bytes, 2}, 1, control, sizeof control, 0};
+  EXPECT(recvmsg((int)(size_t)fd, &message, MSG_WAITALL) == 2 && message.msg_controllen != 0);
+  --running;
+  return NULL;
+}
+
+static void masks_and_descriptors(void) {
+  int ends[2];
+  pthread_t poller;
+  EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && write(ends[0], "a", 1) == 1);
+  signal(SIGUSR2, count_signal);
+  running = 2;
+  start_thread(receive_a_descriptor, ends[1]);
+  EXPECT(pthread_create(&poller, NULL, poll_with_it_blocked, NULL) == 0);
+  usleep(300000);
+  EXPECT(pthread_kill(poller, SIGUSR2) == 0);
+  fork_once();
+  union {
+    struct cmsghdr header;
+    char room[CMSG_SPACE(sizeof(int))];
+  } control = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+  memcpy(CMSG_DATA(&control.header), ends, sizeof(int));
+  EXPECT(sendmsg(ends[0], &(struct msghdr){NULL, 0, VECTOR, 1, &control, sizeof control, 0}, 0) ==
+         1);
+  fork_while_any_runs();
+}
+
+static void* fork_for_good(void* unused) {
+  for (;;) fork_once();
+  return unused;
+}
+
+// glibc passes the call to every thread, and so into the middle of a fork.
+static void changing_ids(void) {
+  start_thread(fork_for_good, 0);
+  for (const double until = seconds() + 1; seconds() < until;) EXPECT(setgid(getgid()) == 0);
+}
+
+// No signal of a hold may be left for the new program.
+static void executing(void) {
+  const int left = getenv("LEFT") ? atoi(getenv("LEFT")) : 40;
+  char next[16];
+  sprintf(next, "%d", left - 1);
+  if (left == 0) return;
+  EXPECT(setenv("LEFT", next, 1) == 0);
+  start_thread(fork_for_good, 0);
+  usleep(left * 100);
+  EXPECT(execl("/proc/self/exe", "fork_waits", "executing", NULL) == 0);
+}
+
 // The kernel keeps these past the process, so the test gives it an IPC namespace of its own.
 static void make_queues(void) {
   semaphores = semget(IPC_PRIVATE, 1, 0600);
@@ -351,8 +436,15 @@ int main(int argc, char** argv) {
   sigemptyset(&unblocked);
   sigemptyset(&unsent);
   sigaddset(&unsent, SIGUSR2);
-  const struct Case cases[] = {
-      CASE(deadlines),    CASE(signals_afterwards), CASE(signals_during_a_hold),
-      CASE(cancellation), CASE(long_transfers),     {0}};
+  const struct Case cases[] = {CASE(deadlines),
+                               CASE(signals_afterwards),
+                               CASE(signals_during_a_hold),
+                               CASE(cancellation),
+                               CASE(long_transfers),
+                               CASE(stray_signals),
+                               CASE(masks_and_descriptors),
+                               CASE(changing_ids),
+                               CASE(executing),
+                               {0}};
   _exit(run_case(cases, argc, argv));
 }

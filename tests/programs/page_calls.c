@@ -106,13 +106,26 @@ static void kept_from_children(void) {
 
 // In either process, the next owner of those pages must not find them marked.
 static void freed_while_kept(void) {
-  char* const block = painted(kPage, MIB);
+  char* block = painted(kPage, MIB);
+  const uintptr_t place = (uintptr_t)block;
   EXPECT(madvise(block, MIB, MADV_DONTFORK) == 0);
   const pid_t child = fork();
   free(block);
-  EXPECT(painted(kPage, MIB) == block && child_finds(block, MIB, 'a') == 0);
+  block = painted(kPage, MIB);
+  EXPECT((uintptr_t)block == place && child_finds(block, MIB, 'a') == 0);
   if (child == 0) _exit(0);
   EXPECT(outcome_of(child) == 0);
+
+  EXPECT(madvise(block, MIB, MADV_DONTFORK) == 0 && (block = realloc(block, MIB / 2)) != NULL);
+  EXPECT(child_finds(block, 1, 'a') != 0);
+  free(block);
+  EXPECT(child_finds(painted(kPage, MIB), MIB, 'a') == 0);
+
+  block = malloc(MIB);  // which need not start a page
+  const size_t lead = (uintptr_t)block % kPage;
+  EXPECT(madvise(block - lead, lead + MIB, MADV_DONTFORK) == 0);
+  free(block);
+  EXPECT(child_finds(memset(malloc(MIB), 'a', MIB), MIB, 'a') == 0);
 }
 
 static void failing_mprotect(void) {

@@ -13,10 +13,15 @@ int main(int argc, char** argv) {
   const struct {
     const char* name;
     unsigned number;
-  } calls[] = {{"rseq", SYS_rseq},   {"membarrier", SYS_membarrier},
-               {"mbind", SYS_mbind}, {"set_mempolicy", SYS_set_mempolicy},
-               {"prctl", SYS_prctl}, {"sysinfo", SYS_sysinfo},
-               {"ppoll", SYS_ppoll}, {"pidfd_send_signal", SYS_pidfd_send_signal}};
+  } calls[] = {{"rseq", SYS_rseq},
+               {"membarrier", SYS_membarrier},
+               {"mbind", SYS_mbind},
+               {"set_mempolicy", SYS_set_mempolicy},
+               {"prctl", SYS_prctl},
+               {"sysinfo", SYS_sysinfo},
+               {"ppoll", SYS_ppoll},
+               {"timer_create", SYS_timer_create},
+               {"pidfd_send_signal", SYS_pidfd_send_signal}};
   size_t call = 0;
   EXPECT(argc > 2);
   while (strcmp(calls[call].name, argv[1]) != 0) EXPECT(++call < sizeof calls / sizeof *calls);

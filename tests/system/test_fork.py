@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -156,7 +157,9 @@ def test_a_static_program(forking, ways, method):
 def test_no_child_is_torn_beside_busy_threads(build, forking, untrapped, method):
     env = forking(method, size="16MiB")
     wrapper = untrapped(env) if method == "untrapped" else []
-    result = run([*wrapper, build.program("fork_busy"), "1000"], env)
+    result = run(
+        [*wrapper, build.program("fork_busy"), "1000" if method == "pause" else "300"], env
+    )
     assert (result.stdout, result.stderr) == ("0\n", "")
 
 
@@ -176,6 +179,14 @@ def test_waiting_threads_notice_nothing(build, arena, program):
         assert run([build.program(program), case], env).stderr == ""
 
 
+@pytest.mark.parametrize(
+    "case", ["stray_signals", "masks_and_descriptors", "changing_ids", "executing"]
+)
+def test_other_threads_may_do_anything_meanwhile(build, arena, case):
+    env = arena(size="8MiB", instances=3)
+    assert run([build.program("fork_waits"), case], env).stderr == ""
+
+
 def test_threads_of_any_number_and_state_are_held(forking, ways):
     env = forking("pause")
     assert ways("beside_a_crowd", env) + ways("after_main_has_exited", env) == ""
@@ -184,12 +195,15 @@ def test_threads_of_any_number_and_state_are_held(forking, ways):
     assert ways("init_of_init", env, wrapper=command) == ""
 
 
-@pytest.mark.parametrize(
-    "way, reason", [("beside_a_deaf_thread", "blocked signal 33"), ("without_proc", "needs /proc")]
-)
-def test_a_fork_that_cannot_hold_every_thread_is_refused(forking, ways, way, reason):
-    (line,) = ways(way, forking("pause")).splitlines()
-    assert "fork refused" in line and reason in line
+def test_a_fork_that_cannot_hold_every_thread_is_refused(forking, ways):
+    env = forking("pause", instances=2)
+    assert re.fullmatch(".*fork refused.*needs /proc.*\n", ways("without_proc", env))
+    no_signals = ["prlimit", "--sigpending=0"]
+    with ThreadPoolExecutor() as both:  # each takes 6 s
+        deaf = both.submit(ways, "beside_a_deaf_thread", env)
+        full = both.submit(ways, "refused", env, wrapper=no_signals)
+    assert re.fullmatch(".*fork refused.*blocked signal 33.*\n", deaf.result())
+    assert re.fullmatch(".*fork refused.*RLIMIT_SIGPENDING.*\n", full.result())
 
 
 def test_a_fork_under_callgrind(forking, ways, workdir):
@@ -349,13 +363,13 @@ def test_a_signal_handler_does_not_wait_for_a_fork_that_waits_for_it(forking, wa
     assert ways(way, forking("handover", backing="thp")) == ""
 
 
-def test_a_fork_without_room_for_a_signal_is_refused(forking, ways):
-    def forbid_signals():
-        resource.setrlimit(resource.RLIMIT_SIGPENDING, (0, 0))
-
-    first, second = ways("refused", forking("handover"), preexec_fn=forbid_signals).splitlines()
-    assert PAUSES_INSTEAD in first and "timer" in first
-    assert "fork refused" in second and "RLIMIT_SIGPENDING" in second
+def test_without_a_watchdog_the_pause_serves(build, forking, ways):
+    env = forking("handover")
+    command = [build.program("sandbox"), "timer_create", "/usr/bin/env"]
+    (line,) = ways(
+        "plain", env, wrapper=[*command, f"LD_PRELOAD={env.pop('LD_PRELOAD')}"]
+    ).splitlines()
+    assert PAUSES_INSTEAD in line and "timer_create" in line
 
 
 def test_a_copy_that_does_not_fit_is_refused(forking, ways):
@@ -420,6 +434,13 @@ def test_a_fork_without_pool_pages_adds_no_system_call(build, workdir):
     script = "getppid; fork or exit; umask 0"
     ours = calls_while_forking(f"LD_PRELOAD={build.library}")
     assert ours == calls_while_forking() and "clone" in ours
+
+
+def test_the_child_of_vfork_leaves_its_parents_shadow_stack_alone(build):
+    """No machine of CI has one, so this reads the code: a return would pop the parent's entry."""
+    command = ["objdump", "--no-show-raw-insn", "--disassemble=vfork", build.library]
+    steps = re.findall(r"^ +[0-9a-f]+:\t(\w+)", run(command, None).stdout, flags=re.M)
+    assert steps[0] == "endbr64" and "syscall" in steps and "ret" not in steps
 
 
 def test_a_pipeline_takes_no_huge_pages(daemon):

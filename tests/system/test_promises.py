@@ -60,6 +60,7 @@ def test_fast_path_is_pinned(build, symbol, most):
         ["objdump", "--no-show-raw-insn", f"--disassemble={symbol}", build.library], text=True
     )
     instructions = re.findall(r"^ +[0-9a-f]+:\t(.*)", listing, flags=re.M)
+    instructions = [each for each in instructions if each != "endbr64"]  # with -fcf-protection
     path = instructions[: [each.split()[0] for each in instructions].index("ret") + 1]
     assert any("%fs:" in each for each in path), "this is not the rseq section"
     assert len(path) <= most, listing

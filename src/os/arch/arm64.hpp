@@ -190,24 +190,28 @@ inline uint64_t top_bits(const uint8_t* line, uint8_t addend) {
 
 // There is no vfork call, only clone(CLONE_VM | CLONE_VFORK | SIGCHLD) on the same stack.
 static_assert(SYS_clone == 220);
-#define HUGESLAB_VFORK           \
-  "hint 34\n" /* bti c */        \
-  "stp x29, x30, [sp, -16]!\n"   \
-  ".cfi_adjust_cfa_offset 16\n"  \
-  ".cfi_rel_offset x30, 8\n"     \
-  "bl before_vfork\n"            \
-  "ldp x29, x30, [sp], 16\n"     \
-  ".cfi_adjust_cfa_offset -16\n" \
-  ".cfi_restore x30\n"           \
-  "and w9, w0, 0xff\n"           \
-  "mov x0, 0x4111\n"             \
-  "mov x1, 0\n"                  \
-  "mov x8, 220\n"                \
-  "svc 0\n"                      \
-  "cbz x0, 1f\n"                 \
-  "mov w1, w9\n"                 \
-  "b after_vfork\n"              \
-  "1: ret\n"
+#define HUGESLAB_VFORK                                                \
+  "hint 34\n" /* bti c */                                             \
+  "stp x29, x30, [sp, -16]!\n"                                        \
+  ".cfi_adjust_cfa_offset 16\n"                                       \
+  ".cfi_rel_offset x30, 8\n"                                          \
+  "bl before_vfork\n"                                                 \
+  "ldp x29, x30, [sp], 16\n"                                          \
+  ".cfi_adjust_cfa_offset -16\n"                                      \
+  ".cfi_restore x30\n"                                                \
+  "and w9, w0, 0xff\n"                                                \
+  "mov x0, 0x4111\n"                                                  \
+  "mov x1, 0\n"                                                       \
+  "mov x8, 220\n"                                                     \
+  "svc 0\n"                                                           \
+  "cbz x0, 1f\n"                                                      \
+  "mov w1, w9\n"                                                      \
+  "b after_vfork\n"                                                   \
+  "1: mov x16, 1\n"                                                   \
+  "hint 40\n" /* chkfeat: clears x16 under a guarded control stack */ \
+  "cbz x16, 2f\n"                                                     \
+  "ret\n"                                                             \
+  "2: br x30\n" /* leaves the parent's entry there */
 
 inline const char* interrupted_at(const ucontext_t& context) {
   return reinterpret_cast<const char*>(context.uc_mcontext.pc);

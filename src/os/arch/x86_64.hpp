@@ -176,8 +176,10 @@ inline uint64_t top_bits(const uint8_t* line, uint8_t addend) {
   return bits;
 }
 
+// The child leaves by a jump. A return would pop the entry that its parent needs on a shadow stack.
 static_assert(SYS_vfork == 58);
 #define HUGESLAB_VFORK          \
+  "endbr64\n"                   \
   "push %rax\n"                 \
   ".cfi_adjust_cfa_offset 8\n"  \
   "call before_vfork\n"         \
@@ -189,13 +191,14 @@ static_assert(SYS_vfork == 58);
   ".cfi_register %rip, %rdx\n"  \
   "mov $58, %eax\n"             \
   "syscall\n"                   \
-  "push %rdx\n"                 \
-  ".cfi_adjust_cfa_offset 8\n"  \
-  ".cfi_restore %rip\n"         \
   "mov %rax, %rdi\n"            \
   "test %rax, %rax\n"           \
-  "jnz after_vfork\n"           \
-  "ret\n"
+  "jnz 1f\n"                    \
+  "jmp *%rdx\n"                 \
+  "1: push %rdx\n"              \
+  ".cfi_adjust_cfa_offset 8\n"  \
+  ".cfi_restore %rip\n"         \
+  "jmp after_vfork\n"
 
 inline const char* interrupted_at(const ucontext_t& context) {
   return reinterpret_cast<const char*>(context.uc_mcontext.gregs[REG_RIP]);
