@@ -143,14 +143,14 @@ void Node::clear(void* block, size_t bytes) {
 }
 
 // All fronts together may cache a quarter of the node, and busy ones take half of that. As an arena
-// fills that is at most what is free, less the slack that large blocks need to find room among each
-// other: a drain would free the cached blocks, but not the places that their runs have taken.
+// fills they share at most what is free, less the slack that large blocks need to find room among
+// each other: a drain would free the cached blocks, but not the places that their runs have taken.
 ptrdiff_t Node::share_of(const Front& front) const {
   const size_t bytes = arena.tile_count() * kTileSize + growth.bytes();
   const size_t needed = arena.space.used_tiles() + arena.space.large_tiles() / 3;
   const size_t free = less(bytes, metadata_slabs * kSlabSize + needed * kTileSize + bytes / 20);
-  return seats.share_of(
-      front, growth.bytes() != 0 ? bytes / 4 : std::clamp(2 * free, bytes / 64, bytes / 4));
+  return seats.share_of(front, bytes / 4,
+                        growth.bytes() != 0 ? bytes : std::max(free, bytes / 128));
 }
 
 }  // namespace hugeslab::heap

@@ -123,9 +123,10 @@ uint64_t Seats::members() const {
 
 // What the others have left, cut into one part more than there are fronts. Busy fronts come to
 // equal shares. One that falls idle keeps its own until a drain, yet the next still finds some.
-ptrdiff_t Seats::share_of(const Front& front, size_t budget) const {
+ptrdiff_t Seats::share_of(const Front& front, size_t budget, size_t free) const {
   const ptrdiff_t others = std::max<ptrdiff_t>(granted_ - front.granted, 0);
-  return static_cast<ptrdiff_t>(less(budget, others) / (taken_ + 1));
+  const size_t fronts = taken_;
+  return static_cast<ptrdiff_t>(std::min(less(budget, others) / (fronts + 1), free / fronts));
 }
 
 void Seats::set_room(Front& front, unsigned tag, size_t blocks) {

@@ -30,8 +30,8 @@ class Seats {
   // Zero for a front in the metadata.
   size_t tiles_cut_for(size_t seat) const;
 
-  // What a front's limits may add up to, of a budget for all.
-  ptrdiff_t share_of(const Front& front, size_t budget) const;
+  // What a front's limits may add up to, of a budget for all and of the free bytes.
+  ptrdiff_t share_of(const Front& front, size_t budget, size_t free) const;
   void set_room(Front& front, unsigned tag, size_t blocks);
   ptrdiff_t granted() const { return granted_; }
 

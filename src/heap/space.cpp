@@ -59,32 +59,30 @@ size_t Space::find_lowest(size_t tiles, Alignment alignment) {
 }
 
 bool Space::claim_at(size_t first, size_t count, Use use) {
-  const ptrdiff_t idle = is_growth() && is_dirty(first) ? idle_around(first, count) : 0;
+  const ptrdiff_t idle = idle_around(first, count);
   if (!map_.claim(first, count)) return false;
   count_claimed(count, use);
-  if (idle != 0) idle_tiles.subtract(std::clamp<ptrdiff_t>(idle_tiles, 0, idle));
+  if (idle != 0)
+    idle_tiles.subtract(std::min<ptrdiff_t>(idle_tiles, idle - idle_around(first, count)));
   return true;
 }
 
-// The kernel is given whole slabs, and unmaps whole SuperSlabs. So free tiles count with the
-// largest of those that they complete, or not at all.
+// What the kernel could be given of these tiles' SuperSlabs: free dirty slabs, or all of one that
+// has some and can be unmapped.
 ptrdiff_t Space::idle_around(size_t first, size_t count) const {
-  const auto whole = [&](size_t tile) {
-    const auto is_free = [&](size_t unit) { return map_.is_free(round_down(tile, unit), unit); };
-    return !is_free(kTilesPerSlab)       ? 0
-           : is_free(kTilesPerSuperSlab) ? kTilesPerSuperSlab
-                                         : kTilesPerSlab;
-  };
-  const size_t last = first + count - 1;
-  const size_t low = whole(first);
-  const size_t high = whole(last);
-  const size_t start = low != 0 ? round_down(first, low) : round_up(first, kTilesPerSlab);
-  const size_t end = high != 0 ? round_up(last + 1, high) : round_down(last + 1, kTilesPerSlab);
-  return static_cast<ptrdiff_t>(less(end, start));
+  size_t slabs = 0;
+  for (size_t at = first / kTilesPerSuperSlab;
+       is_growth() && at * kTilesPerSuperSlab < first + count; ++at) {
+    const uint32_t dirty = dirty_[at / 2] >> at % 2 * kSlabsPerSuperSlab;
+    const uint32_t free = dirty != 0 ? free_slabs(map_.words().data(), at) : 0;
+    slabs += free == UINT32_MAX ? kSlabsPerSuperSlab : std::popcount(free & dirty);
+  }
+  return static_cast<ptrdiff_t>(slabs * kTilesPerSlab);
 }
 
 void Space::release(size_t first, size_t count, Use use) {
   HUGESLAB_ASSERT(count != 0 && (use == kLarge ? large_tiles() : used_tiles()) >= count);
+  const ptrdiff_t idle = idle_around(first, count);
   const size_t slab = first / kTilesPerSlab;
   for_each_word(slab, ceil_div(first + count, kTilesPerSlab) - slab,
                 [&](size_t word, uint64_t mask) {
@@ -92,7 +90,7 @@ void Space::release(size_t first, size_t count, Use use) {
                 });
   usage_->used[zone_].word.subtract(Usage::Used::of(count, use));
   map_.release(first, count);
-  if (is_growth()) idle_tiles.add(idle_around(first, count));
+  if (is_growth()) idle_tiles.add(idle_around(first, count) - idle);
 }
 
 void Space::add(size_t first, size_t count, size_t kept) {

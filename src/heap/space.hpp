@@ -54,7 +54,7 @@ class Space {
   // Only growth has these. Claims from the bottom end start below the divide, and the others do
   // not, unless it is zero.
   Relaxed<size_t> divide;
-  Relaxed<ptrdiff_t> idle_tiles;  // a measure of what has been released, and not claimed again
+  Relaxed<ptrdiff_t> idle_tiles;  // that could go back to the kernel; races leave it a little off
 
  private:
   bool is_growth() const { return zone_ == Usage::kGrowth; }

@@ -21,13 +21,8 @@ constexpr size_t kHeaderSize = 16;  // before each block, ending with its size
 // Start-up needs far less than this. Threads that run beside it may need any amount, and get a
 // heap.
 constexpr size_t kChunkedBytes = MiB + 64 * KiB;
+constexpr ptrdiff_t kIdleTiles = 2 * MiB / heap::kTileSize;
 constexpr size_t kOverflowGrowth = 64 * GiB;
-
-// It has no fronts, so a freed block is at once free for any thread, or on its way to the kernel.
-struct Overflow {
-  heap::Heap heap;
-  std::atomic<size_t> blocks;
-};
 
 // Starts its own mapping.
 struct alignas(kHeaderSize) Chunk {
@@ -38,10 +33,11 @@ struct alignas(kHeaderSize) Chunk {
 
 std::atomic<Chunk*> newest;
 std::atomic<size_t> used;
-std::atomic<Overflow*> overflow;
+// It has no fronts, so a freed block is at once free for any thread.
+std::atomic<heap::Heap*> overflow;
 
 // Each thread that finds none builds one, since it can't wait for another to.
-Overflow* find_or_build_overflow() {
+heap::Heap* find_or_build_overflow() {
   [[gnu::tls_model("initial-exec")]] static thread_local bool has_tried;  // a failure allocates
   if (overflow != nullptr || std::exchange(has_tried, true)) return overflow;
   constexpr size_t kBytes = kOverflowGrowth + 2 * kHugePage;
@@ -51,15 +47,16 @@ Overflow* find_or_build_overflow() {
   os::use_huge_pages(memory.arena.data(), 2 * kHugePage, false);
   try {
     if (!os::commit(memory.arena.data(), 2 * kHugePage)) throw std::bad_alloc();
-    auto* const built = reinterpret_cast<Overflow*>(memory.arena.data() + kHugePage);  // all zeros
+    auto* const built =
+        reinterpret_cast<heap::Heap*>(memory.arena.data() + kHugePage);  // all zeros
     const heap::Shape::Cpu cpu;
-    built->heap.build(
+    built->build(
         {.nodes = {&memory, 1}, .cpus = {&cpu, 1}, .lazy = true, .member = heap::Heap::kNoMember});
     // Only growth can go back to the kernel, so all blocks are to lie there.
-    heap::Space& arena = built->heap.nodes()[0]->arena.space;
+    heap::Space& arena = built->nodes()[0]->arena.space;
     const size_t first = arena.map().find_lowest(1);
     arena.withdraw(first, heap::kTilesPerSuperSlab - first);
-    if (Overflow* none = nullptr; overflow.compare_exchange_strong(none, built)) return built;
+    if (heap::Heap* none = nullptr; overflow.compare_exchange_strong(none, built)) return built;
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the chunks serve instead
   }
   munmap(start, kBytes);
@@ -67,8 +64,8 @@ Overflow* find_or_build_overflow() {
 }
 
 heap::Heap* heap_of(const void* block) {
-  Overflow* const built = overflow;
-  return built != nullptr && built->heap.owns(block) ? &built->heap : nullptr;
+  heap::Heap* const built = overflow;
+  return built != nullptr && built->owns(block) ? built : nullptr;
 }
 
 void* cut(Chunk& chunk, size_t size, size_t alignment) {
@@ -89,12 +86,9 @@ void* allocate(size_t size, size_t alignment) {
   if (size > PTRDIFF_MAX / 2 || alignment > PTRDIFF_MAX / 2) return nullptr;
   size = round_up(std::max(size, kHeaderSize), kHeaderSize);
   alignment = std::max(alignment, kHeaderSize);
-  if (Overflow* const built =
+  if (heap::Heap* const built =
           used > kChunkedBytes || size > kChunkedBytes ? find_or_build_overflow() : nullptr) {
-    void* const block =
-        built->heap.allocate({.size = size, .alignment = alignment, .zeroed = true});
-    built->blocks += block != nullptr;
-    return block;
+    return built->allocate({.size = size, .alignment = alignment, .zeroed = true});
   }
   if (Chunk* chunk = newest.load()) {
     if (void* block = cut(*chunk, size, alignment)) return block;
@@ -112,7 +106,10 @@ void* allocate(size_t size, size_t alignment) {
 
 void release(void* block) {
   heap::Heap* const heap = heap_of(block);
-  if (heap != nullptr && heap->release(block) && --overflow.load()->blocks == 0) heap->trim();
+  if (heap == nullptr || !heap->release(block)) return;
+  // After start-up nothing will ask for it again.
+  heap::Growth& growth = heap->nodes()[0]->growth;
+  if (growth.zone.space.idle_tiles > kIdleTiles) growth.trim();
 }
 
 bool contains(const void* block) {

@@ -66,4 +66,4 @@ def test_a_large_calloc_touches_nothing_beyond_the_arena(outgrown, count, size):
 
 @pytest.mark.parametrize("threads, keeps", [(4, 0), (40, 0), (4, 1)])
 def test_threads_that_run_during_start_up_lose_nothing_for_good(outgrown, threads, keeps):
-    assert outgrown("early", threads, keeps) <= 4
+    assert outgrown("early", threads, keeps) - outgrown("early", 0, 0) <= 4

@@ -200,7 +200,7 @@ TEST_P(Growing, AHeapThatSwingsStopsMappingAndASmallSwingMakesNoSystemCall) {
     rig->trim();
     for (int swing = 0; swing < 8; ++swing) {
       if (swing == 2) at_page_call = [&] { ++calls; };
-      rig.release_all(rig.allocate_many(size, 13 * MiB / size));
+      rig.release_all(rig.allocate_many(size, 20 * MiB / size));
     }
     at_page_call = nullptr;
     EXPECT_EQ(calls, 0U) << size;
