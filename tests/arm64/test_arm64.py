@@ -211,7 +211,8 @@ def test_debians_redis_saves_one_moment_under_writes_as_its_own_user(guest):
         chmod 644 /tmp/toml; mkdir -m 777 /tmp/redis
         ask() {{ name=$1; shift; redis-cli -s /tmp/redis/$name "$@"; }}
         start() {{
-            su redis -c "$2 {server} --unixsocket /tmp/redis/$1" >/tmp/redis/$1.log 2>&1 &
+            nsenter -F -S 100 -G 100 $2 {server} \\
+                --unixsocket /tmp/redis/$1 >/tmp/redis/$1.log 2>&1 &
             until ask $1 ping 2>&1 | grep -q PONG; do
                 kill -0 $! || {{ cat /tmp/redis/$1.log; exit 1; }}
                 sleep 0.1

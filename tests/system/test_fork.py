@@ -443,6 +443,15 @@ def test_the_child_of_vfork_leaves_its_parents_shadow_stack_alone(build):
     assert steps[0] == "endbr64" and "syscall" in steps and "ret" not in steps
 
 
+def test_status_shows_the_pages_that_a_fork_has_split(build, arena, family):
+    parent, _ = family(arena("thp"))
+    figures = status(build, parent)
+    assert 2 * MIB <= figures["split_bytes"] <= figures["arena_bytes"]
+    text = run([build.cli, "status", str(parent)], None).stdout
+    assert "split into small pages" in text and "2 MiB pages" not in text
+    assert status(build, family(arena())[0])["split_bytes"] == 0
+
+
 def test_a_pipeline_takes_no_huge_pages(daemon):
     server = daemon('[arena.test]\nsize = "64MiB"\ninstances = 2\n')
     count = "grep -c memfd:hugeslab:"

@@ -10,6 +10,7 @@
 #include "cli/review/host.hpp"
 #include "daemon/machine.hpp"
 #include "lease/client.hpp"
+#include "os/smaps.hpp"
 
 namespace hugeslab::cli {
 namespace {
@@ -106,6 +107,18 @@ void review_leases(const Health& health, Findings& findings) {
   }
 }
 
+uint64_t split_bytes(const Process& process, const report::Arena& arena) {
+  const bool anonymous = arena.backing == "thp" || arena.backing == "copy";
+  if (!anonymous || arena.page_size != kHugePage) return 0;
+  const std::string smaps = fmt::format("/proc/{}/smaps", process.thread);
+  const auto use = os::read_page_use(smaps.c_str(), [&](uint64_t start, uint64_t end) {
+    return std::ranges::any_of(arena.nodes, [&](const report::Node& node) {
+      return start < node.address + node.arena_bytes && node.address < end;
+    });
+  });
+  return use ? round_down(use->resident_bytes - use->huge_bytes, kHugePage) : 0;
+}
+
 void review_small_pages(const Health& health, Findings& findings) {
   const Process& process = health.process;
   // Otherwise the heap itself is on small pages, for a reason that is shown.
@@ -158,6 +171,7 @@ Health Examiner::examine(const Process& process) {
                    {}};
   for (const report::Arena& arena : process.arenas) {
     health.configured_bytes.push_back(configured_bytes(process, arena));
+    health.split_bytes.push_back(split_bytes(process, arena));
   }
   return health;
 }

@@ -13,6 +13,8 @@ struct Health {
   std::vector<Worker> workers_off_arena;
   // For each of its arenas that is a lease: the size that its file asks for now.
   std::vector<std::optional<uint64_t>> configured_bytes;
+  // For each arena: how much of it should be on transparent huge pages, and is on small ones.
+  std::vector<uint64_t> split_bytes = {};
 };
 
 // What an operator should change, if anything.

@@ -64,6 +64,7 @@ Json encode_arena(const Health& health, size_t index) {
                {"chosen_backing", arena.chosen_backing},
                {"fallback", or_null(arena.fallback)},
                {"page_size", arena.page_size},
+               {"split_bytes", health.split_bytes[index]},
                {"front", arena.front},
                {"when_full", arena.when_full},
                {"configured_bytes", or_null(health.configured_bytes[index])}};

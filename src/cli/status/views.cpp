@@ -96,11 +96,13 @@ std::string sharing(const std::string& arena, const std::vector<Holder>& holders
   return fold(names, ",", columns);
 }
 
-std::string summary(const report::Arena& arena, size_t columns) {
+std::string summary(const Health& health, const report::Arena& arena, size_t columns) {
+  const uint64_t split = health.split_bytes[&arena - health.process.arenas.data()];
   const report::Totals& total = arena.total;
   std::string text =
       fold({{fmt::format("arena {}: backing {}", printable(arena.name), printable(arena.backing))},
-            {format_size(arena.page_size) + " pages"},
+            {split == 0 ? format_size(arena.page_size) + " pages"
+                        : format_size(split) + " split into small pages"},
             {printable(arena.front) + " front"},
             {"when_full = " + printable(arena.when_full)}},
            ",", columns);
@@ -212,7 +214,7 @@ std::string picture_at(size_t scale, const Health& health, size_t width) {
   const size_t columns = kMargin + width + 1;
   std::string text = heading(health, columns);
   for (const report::Arena& arena : health.process.arenas) {
-    text += summary(arena, columns) + '\n';
+    text += summary(health, arena, columns) + '\n';
     for (const report::Node& node : arena.nodes) {
       text += bar(node, width) + map("arena", node.occupancy, scale, width, Colour::kGreen) +
               map("grown", node.grown_occupancy, scale, width, Colour::kYellow) + '\n';
@@ -237,7 +239,7 @@ std::string describe(const Health& health) {
   std::string text = heading(health, kUnfolded);
   for (const report::Arena& arena : process.arenas) {
     if (&arena != &process.arenas.front()) text += '\n';
-    text += fmt::format("{}\n{}\n{}\n{}", summary(arena, kUnfolded), node_table(arena),
+    text += fmt::format("{}\n{}\n{}\n{}", summary(health, arena, kUnfolded), node_table(arena),
                         core_table(arena), class_table(arena));
   }
   return text;
