@@ -96,14 +96,16 @@ Totals Insides::totals(size_t index) const {
   const heap::Usage& usage = node.usage;
   // Fronts that were cut from the zones are metadata too.
   const size_t cut = node.seats.cut_tiles * kTileSize;
-  Totals totals = {.arena_bytes = node.arena.tile_count() * kTileSize,
-                   .grown_bytes = node.growth.bytes(),
-                   .metadata_bytes = node.metadata_slabs * kSlabSize + cut,
-                   .peak_bytes = node.metadata_slabs * kSlabSize + usage.peak_tiles * kTileSize,
-                   .large_blocks = usage.classes[heap::kLargeTag].blocks,
-                   .remote_spills = node.spills,
-                   .active_bytes = less(usage.tiles() * kTileSize, cut),
-                   .grown_reach_bytes = node.growth.peak_bytes()};
+  const size_t never_mapped = less(node.growth.top_start(), node.growth.bottom_end());
+  Totals totals = {
+      .arena_bytes = node.arena.tile_count() * kTileSize,
+      .grown_bytes = node.growth.bytes(),
+      .metadata_bytes = node.metadata_slabs * kSlabSize + cut,
+      .peak_bytes = node.metadata_slabs * kSlabSize + usage.peak_tiles * kTileSize,
+      .large_blocks = usage.classes[heap::kLargeTag].blocks,
+      .remote_spills = node.spills,
+      .active_bytes = less(usage.tiles() * kTileSize, cut),
+      .grown_reach_bytes = node.growth.zone.tile_count() * kTileSize - never_mapped * kHugePage};
   for_each_front(index, [&](const heap::Front& front, bool) {
     totals.large_blocks += front.out[heap::kLargeTag];
     totals.refills += front.refills;

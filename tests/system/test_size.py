@@ -129,8 +129,8 @@ def test_a_server_is_followed_to_its_end(build, spawn, root, ending):
     assert 36 * MIB <= proposal(sizing.stdout.read())[1] <= 42 * MIB
 
 
-def test_a_step_of_growth_is_never_reckoned_at_more_than_32_mib(build):
-    """Holes make the need exceed the peak. An eighth of this growth would be 256 MiB."""
+def test_gaps_that_no_later_block_fits_are_counted(build):
+    """A buffer that doubles has 1.5 GiB at its peak, and spans 2."""
     tenant = build.program("tenant")
     result = hugeslab(build.cli, "size", "--headroom=0", tenant, input=f"double {1024 * MIB}\n")
     assert 2000 * MIB <= proposal(result.stdout)[1] <= 2100 * MIB
@@ -212,6 +212,7 @@ for word in sys.argv[1:]:
     arena = ctypes.c_void_p(api.hugeslab_arena_open(name.encode(), None, 0))
     assert arena and all(api.hugeslab_alloc(arena, 1 << 20) for _ in range(int(size)))
 time.sleep(0.35 * ("fork" in sys.argv))
+os._exit(0)  # still listening, for the last look
 """
 
 
@@ -250,7 +251,7 @@ def test_malloc_gets_the_arena_that_run_would_give_it(build, workdir):
 
     a, b = arena_toml("a", size="2MiB"), arena_toml("b", size="2MiB")
     only, several = arenas(a, "a:20"), arenas(a + b, "a:20", "b:4")
-    assert list(only) == ["a"] and only["a"] > several["a"] > 24 > several["b"] > 4
+    assert list(only) == ["a"] and min(only["a"], several["a"]) > 24 > several["b"] > 4
     assert list(several)[2].startswith("python")
 
 

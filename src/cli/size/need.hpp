@@ -8,6 +8,9 @@
 
 namespace hugeslab::cli {
 
+// A little more than each further SuperSlab of an arena takes.
+inline constexpr size_t kBytesPerMetadataByte = 50;
+
 inline size_t need_of(const report::Arena& arena) {
   size_t need = 0;
   for (const report::Node& node : arena.nodes) {
@@ -17,9 +20,8 @@ inline size_t need_of(const report::Arena& arena) {
     const uint64_t reach = less(node.grown_reach_bytes, 2 * kHugePage);
     const uint64_t outgrown = reach != 0 ? node.arena_bytes + reach : 0;
     const uint64_t used = std::max({node.peak_bytes, node.arena_bytes - node.room_bytes, outgrown});
-    // Growth keeps its metadata outside. A larger arena spends a smaller share on it than this one.
-    const uint64_t beyond = used - std::min(used, node.arena_bytes);
-    need += used + beyond / std::max<uint64_t>(node.arena_bytes / (node.metadata_bytes + 1), 1);
+    // Growth keeps its metadata outside.
+    need += used + less(used, node.arena_bytes) / kBytesPerMetadataByte;
   }
   return need;
 }
