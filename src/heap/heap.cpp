@@ -170,8 +170,6 @@ void Heap::watch(const void* block, bool watched) {
   Relaxed<uint8_t>& kind = zone.tags()[zone.tile_of(block)].kind;
   if ((kind >= Tag::kWatched) == watched) return;
   watched ? kind.set_bits(Tag::kWatched) : kind.clear_bits(Tag::kWatched);
-  std::atomic_thread_fence(
-      std::memory_order_seq_cst);  // for callers that look at their own state next
 }
 
 bool Heap::release(void* block) {

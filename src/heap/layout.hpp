@@ -57,8 +57,9 @@ class Relaxed {
   }
   T add(T amount) { return value_.fetch_add(amount, std::memory_order_relaxed) + amount; }
   void subtract(T amount) { value_.fetch_sub(amount, std::memory_order_relaxed); }
-  void set_bits(T bits) { value_.fetch_or(bits, std::memory_order_relaxed); }
-  void clear_bits(T bits) { value_.fetch_and(~bits, std::memory_order_relaxed); }
+  // These two come before whatever the caller looks at next.
+  void set_bits(T bits) { value_.fetch_or(bits); }
+  void clear_bits(T bits) { value_.fetch_and(~bits); }
 
   // For a high-water mark. Two threads that raise it at once may leave the lower value.
   void raise(T value) {
