@@ -88,7 +88,7 @@ void redirect_glibc() {
   }
 }
 
-using Open = void*(const char*, int) noexcept;
+using Open = void*(const char*, int);
 constinit os::Next<Open> next_dlopen("dlopen");
 
 [[gnu::noinline]] Open* prepare_dlopen(int flags) noexcept {
@@ -100,15 +100,21 @@ constinit os::Next<Open> next_dlopen("dlopen");
 }  // namespace
 
 // glibc finds the caller's RUNPATH and namespace by the return address, so this must end in a jump,
-// whatever the build's flags.
+// whatever the build's flags. Clang can't make one in a function that is noexcept, as dlopen is.
+extern "C" {
+
 #if __has_cpp_attribute(clang::musttail)
-extern "C" HUGESLAB_EXPORT void* dlopen(const char* file, int flags) noexcept {
-  Open* const open = prepare_dlopen(flags);
-  [[clang::musttail]] return open(file, flags);
+void* hugeslab_dlopen(const char* file, int flags) {
+  [[clang::musttail]] return prepare_dlopen(flags)(file, flags);
 }
 #else
-extern "C" HUGESLAB_EXPORT [[gnu::optimize("O2", "optimize-sibling-calls")]] void* dlopen(
-    const char* file, int flags) noexcept {
+[[gnu::optimize("O2", "optimize-sibling-calls")]] void* hugeslab_dlopen(const char* file,
+                                                                        int flags) {
   return prepare_dlopen(flags)(file, flags);
 }
 #endif
+
+HUGESLAB_EXPORT [[gnu::alias("hugeslab_dlopen")]] void* dlopen(const char* file,
+                                                               int flags) noexcept;
+
+}  // extern "C"
