@@ -24,10 +24,11 @@ KEYS_OF_0_1 = arena_toml(
     instances=3,
     users=["root"],
     groups=[65534],
+    if_unavailable="thp",
     when_full="fail",
     children="lease",
     threaded_fork="copy",
-) + arena_toml("spare", size="20M", backing="hugetlb", if_unavailable="thp")
+) + arena_toml("spare", size="20M", backing="thp")
 KEYS_OF_0_2 = arena_toml(
     "newer",
     size="16MiB",
@@ -75,9 +76,16 @@ def meaning(build, workdir, pool, spawn):
         served.start()
         try:
             hugeslab(products.cli, "check", "--config", served.config)
-            return {name: of_arena(products, served, name) for name in tomllib.loads(toml)["arena"]}
+            arenas = {
+                name: of_arena(products, served, name) for name in tomllib.loads(toml)["arena"]
+            }
         finally:
             served.close()
+        for name, found in arenas.items():
+            found["needs_daemon"] = (
+                subprocess.run("true", env=served.environment(name)).returncode != 0
+            )
+        return arenas
 
     return of_file
 
@@ -98,14 +106,15 @@ def test_every_key_means_what_it_did(build, released, meaning):
         "profile": [],
         "instances": 1,
         "child": "child",
+        "needs_daemon": True,
     }
     shared = {"open_to_nobody": True, "when_full": "fail", "instances": 3, "child": "holder"}
-    spare = {"open_to_nobody": True, "backing": "thp", "chosen_backing": "hugetlb", "instances": 0}
+    spare = {"open_to_nobody": True, "backing": "thp", "chosen_backing": "thp", "instances": 0}
     newer = {"heaps": 2, "locked": True, "profile": ["64 KiB"]}
     for products in released, build:
         assert meaning(products, KEYS_OF_0_1 + KEYS_OF_0_2) == {
-            "shared": usual | shared | {"nodes": {0: 32 * MIB}},
-            "spare": usual | spare | {"nodes": {0: 20 * MIB}},
+            "shared": usual | shared | {"nodes": {0: 32 * MIB}, "needs_daemon": False},
+            "spare": usual | spare | {"nodes": {0: 20 * MIB}, "needs_daemon": False},
             "newer": usual | newer | {"nodes": {0: 16 * MIB}},
         }
 
