@@ -48,6 +48,7 @@ constexpr int kHoldCode = SI_TIMER;
 constexpr int64_t kFirstTryNs = 50'000'000;
 constexpr int kTries = 7;
 constexpr int64_t kLookAgainNs = 20'000;
+constexpr int64_t kWatchNs = 200'000;
 
 // What the handlers share with the owner. A signal can arrive long after the hold that sent it, so
 // this is never taken down.
@@ -59,15 +60,23 @@ struct Gate {
     return true;
   }
 
+  // The first to come watches the clock. The others must have no time-out: one that left by it
+  // could get its wake-up later, in a sigtimedwait(), which would fail.
   void wait(uint32_t held_era) {
-    constexpr timespec kTick = {.tv_sec = 0, .tv_nsec = 20'000'000};
+    const bool watches = watched_era.exchange(held_era) != held_era;
     while (era == held_era) {
-      syscall(SYS_futex, &era, FUTEX_WAIT_PRIVATE, held_era, &kTick);
-      if (os::now_ns() > lapses_at_ns) end(held_era);
+      if (!watches) {
+        syscall(SYS_futex, &era, FUTEX_WAIT_PRIVATE, held_era, nullptr);
+      } else if (os::now_ns() > lapses_at_ns) {
+        end(held_era);
+      } else {
+        os::nap(kWatchNs);
+      }
     }
   }
 
   std::atomic<uint32_t> era;  // odd while threads are held
+  std::atomic<uint32_t> watched_era;
   std::atomic<int64_t> lapses_at_ns;
   Hold::Thread* threads;
   os::SignalAction glibcs;
