@@ -69,7 +69,9 @@ def main() -> None:
         rows = [measure("stock", {})]
         with private_arena(build, 1024 * MIB, "reserved") as config:
             lease = {"LD_PRELOAD": str(build.library), "HUGESLAB_CONFIG": str(config)}
-            rows.append(measure("hugeslab", lease))
+            rows.append(measure("pause", lease))
+            config.write_text(config.read_text() + 'threaded_fork = "exact"\n')
+            rows.append(measure("handover", lease))
     except Failure as failure:
         sys.exit(f"redis_fork.py: {failure}")
     header = ["", "MB", "latest_fork_usec", "slowest write, µs", "all writes, ms", "faults later"]
