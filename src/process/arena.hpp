@@ -32,8 +32,9 @@ class Membership;
 
 // Zero until opened, and never destroyed: blocks are freed until the last thread is gone.
 struct Arena {
-  // Throws Error. The instance has no file unless the arena is on pool pages of its own.
+  // These throw Error. The instance has no file unless the arena is on pool pages.
   lease::Instance open(const Choice& choice);
+  void open_shared(const Choice& choice);
 
   // In a child whose copy is in the arena's place: on an instance, or else in ordinary memory.
   void adopt_copy(bool on_instance);

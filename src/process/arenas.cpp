@@ -37,7 +37,9 @@ std::span<Arena* const> arenas() {
 lease::Instance open_arena(Arena& arena, const Choice& choice) {
   if (arenas().size() == kMaxArenas) throw Error("a process can open at most 16 arenas", EMFILE);
   if (choice.settings.profile != 0) start_profiler(choice);
-  return arena.open(choice);
+  if (!choice.settings.shared) return arena.open(choice);
+  arena.open_shared(choice);
+  return {};
 }
 
 void add_arena(Arena& arena) {

@@ -11,7 +11,9 @@
 #include "os/memory.hpp"
 #include "os/no_cancellation.hpp"
 #include "process/arenas.hpp"
+#include "process/lock.hpp"
 #include "process/shape.hpp"
+#include "process/trouble.hpp"
 
 namespace hugeslab::process {
 namespace {
@@ -39,6 +41,20 @@ bool bury_dead_of(Heap& heap) {
 }
 
 }  // namespace
+
+void Arena::open_shared(const Choice& chosen) {
+  choice = &chosen;
+  note_config_path();
+  if (chosen.settings.lock_process) lock_process(chosen.settings);
+  heap.events.on_first = log_trouble;
+  marks.attach_to(ranges);
+  try {
+    membership = new Membership(*this);
+  } catch (...) {
+    ranges.unreserve();
+    throw;
+  }
+}
 
 Membership::Membership(Arena& arena) : arena_(arena) {
   const lease::Instance instance = lease::share(arena.choice->socket, wish());
