@@ -39,3 +39,10 @@ api_loads = [
 benchmark('api', find_program('/usr/bin/python3'),
   args: ['-B', files('api.py'), '--build', meson.project_build_root()],
   depends: api_loads, verbose: true, timeout: 300)
+
+executable('sharing', 'loads/sharing.cpp', dependencies: [harness_dep, hugeslab_shared_dep],
+  cpp_args: '-fno-builtin-free', link_args: '-Wl,-z,now', override_options: 'optimization=2')
+dpdk_dep = dependency('libdpdk', required: false, include_type: 'system')
+if dpdk_dep.found()
+  executable('dpdk_bursts', 'loads/dpdk_bursts.cpp', dependencies: [harness_dep, dpdk_dep])
+endif

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,14 @@ class Build:
         return self._find("bench/chase")
 
     @property
+    def sharing(self) -> Path:
+        return self._find("bench/sharing")
+
+    @property
+    def dpdk_bursts(self) -> Path:
+        return self._find("bench/dpdk_bursts")
+
+    @property
     def thp_shim(self) -> Path:
         return self._find("bench/libthp_shim.so")
 
@@ -61,21 +69,26 @@ def private_arena(
     build: Build, size: int, backing: str, when_full: str = "grow", page_size: int = HUGE_PAGE
 ) -> Iterator[Path]:
     """Yields a file that configures one arena. A reserved one is filled and ready to be leased."""
+    arena = (
+        f'[arena.private]\nsize = {size}\nbacking = "{backing}"\nwhen_full = "{when_full}"\n'
+        f"page_size = {page_size}\n"
+    )
+    with configured(build, arena, with_daemon=backing == "reserved") as config:
+        yield config
+
+
+@contextmanager
+def configured(build: Build, arenas: str, with_daemon: bool) -> Iterator[Path]:
+    """Yields a file with these tables of arenas, and a socket of its own."""
     with tempfile.TemporaryDirectory(prefix="hugeslab-") as name:
         folder = Path(name)
         config = folder / "hugeslab.toml"
-        config.write_text(
-            f"[daemon]\nsocket = {json.dumps(str(folder / 'socket'), ensure_ascii=False)}\n"
-            f'[arena.private]\nsize = {size}\nbacking = "{backing}"\nwhen_full = "{when_full}"\n'
-            f"page_size = {page_size}\n"
-        )
+        address = json.dumps(str(folder / "socket"), ensure_ascii=False)
+        config.write_text(f"[daemon]\nsocket = {address}\n{arenas}")
         # Children that drop their privileges read the file too.
         folder.chmod(0o755)
         config.chmod(0o644)
-        if backing == "reserved":
-            with _daemon(build, config):
-                yield config
-        else:
+        with _daemon(build, config) if with_daemon else nullcontext():
             yield config
 
 

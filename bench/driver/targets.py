@@ -140,6 +140,16 @@ def _judge_rest(programs: Section, memory: Section, scaling: Section) -> list[Ve
     return verdicts
 
 
+def judge_sharing(sharing: Section) -> list[Verdict]:
+    """For bench/sharing.py."""
+    hand_over = partial(sharing.lead, "hand-over")
+    return [
+        Verdict("Between processes, against between threads", hand_over("threads"), 1 / 1.5, 1),
+        Verdict("The same against Boost.Interprocess", hand_over("Boost.Interprocess"), 5, 20),
+        Verdict("Bursts of 32 against DPDK's mempool", sharing.lead("bursts", "DPDK"), 0.5, 1),
+    ]
+
+
 def ours_in(shape: Shape) -> str:
     return f"{OURS} {shape.label}"
 

@@ -1,6 +1,7 @@
 """The benchmark's structure and its checks. Nothing here depends on how long anything took."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -121,6 +122,13 @@ def test_hugeslab_runs_in_the_shapes_that_the_tables_name(compare, workdir, pool
     assert ours["arena_bytes"] == 64 * MIB and ours["grown_bytes"] >= 256 * MIB
     for label in growth.labels():
         assert 250 * MIB < growth.median("grow-mid", label, "resident_bytes") < 400 * MIB
+
+
+def test_sharing_is_compared_with_each_peer(build, compare, pool):
+    result = run(BENCH / "sharing.py", "--build", build.root, "--rounds=1", "--seconds=0.002")
+    assert result.returncode == 0, result.stderr
+    verdicts = result.stdout.partition("### Targets")[2]
+    assert len(re.findall(r"\| +\d+\.\d\dx \|.*\| +(met|aim met|MISSED) \|", verdicts)) == 3
 
 
 def test_a_peer_that_does_not_serve_malloc_is_refused(build, compare, pool):

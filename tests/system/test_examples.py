@@ -6,6 +6,7 @@ import random
 import re
 import signal
 import socket
+import struct
 import subprocess
 from pathlib import Path
 
@@ -25,6 +26,57 @@ def test_minimal(build):
     env = linked(build, EXAMPLES / "hugeslab.toml")
     output = subprocess.check_output([build.root / "examples/minimal"], env=env, text=True)
     assert output == "the first packet is in range 0\npackets: 65536 bytes live on thp\n"
+
+
+@pytest.fixture
+def on_shared_toml(build, daemon):
+    arenas = re.sub(r"\[daemon\]\n.*\n", "", (EXAMPLES / "shared.toml").read_text())
+    return linked(build, daemon(arenas).config)
+
+
+def test_a_new_process_takes_the_cache_over(build, spawn, on_shared_toml):
+    def start():
+        server = spawn([build.root / "examples/take_over"], env=on_shared_toml)
+        assert server.stdout.readline() == "ready\n"
+        return server
+
+    def ask(server, request):
+        print(request, file=server.stdin, flush=True)
+        return server.stdout.readline().rstrip("\n")
+
+    old = start()
+    for generation in range(3):
+        assert ask(old, f"set key{generation} value {generation}") == "stored"
+        assert ask(old, f"set latest {generation}") == "stored"
+        new = start()
+        old.kill()
+        old.wait()
+        assert ask(new, "get latest") == str(generation)
+        assert ask(new, "get key0") == "value 0"
+        old = new
+    old.kill()
+    old.wait()
+    assert ask(start(), "get key0") == "missing"
+
+
+def test_dpdk_passes_mbufs_to_a_second_process(build, spawn, workdir, on_shared_toml):
+    """More mbufs than the arena holds, so the reader's frees must reach the receiver."""
+    rng = random.Random(1)
+    packets = [rng.randbytes(rng.randint(60, 200)) for _ in range(30_000)]
+    capture = workdir / "in.pcap"
+    capture.write_bytes(
+        struct.pack("=IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1)
+        + b"".join(struct.pack("=IIII", 0, 0, len(p), len(p)) + p for p in packets)
+    )
+    program, count = build.root / "examples/dpdk_feed", str(len(packets))
+    eal = "--no-huge --no-shconf --no-pci --no-telemetry --iova-mode=va --vdev".split()
+    env = on_shared_toml | {"RUNTIME_DIRECTORY": str(workdir)}
+    receiver = spawn([program, "receive", count, *eal, f"net_pcap0,rx_pcap={capture}"], env=env)
+    reader = spawn([program, "read", count], env=env)
+    assert receiver.wait(60) == 0
+    everything = b"".join(packets)
+    expected = f"{count} packets, {len(everything)} bytes, whose sum is {sum(everything)}\n"
+    assert reader.communicate(timeout=60)[0] == expected
 
 
 class Server:

@@ -46,9 +46,11 @@ test('heap_aging', executable('heap_aging_test', 'heap_aging_test.cpp',
   dependencies: [heap_test_deps, heap_dep], override_options: heap_test_options),
   protocol: 'gtest', suite: 'unit', timeout: 300)
 
-# Run by tests/system/test_soak.py, which has the arenas.
+# Run by tests/system/test_soak.py and test_shared.py, which have the arenas.
 executable('heap_soak', 'heap_soak.cpp', link_whole: [api_lib, core_libs], cpp_args: '-fno-builtin',
   include_directories: src_inc, dependencies: threads_dep, override_options: heap_test_options)
+executable('shared_kills', 'shared_kills.cpp', link_whole: [api_lib, core_libs],
+  cpp_args: '-fno-builtin', dependencies: [api_dep, threads_dep], override_options: heap_test_options)
 
 # Run by tests/system/test_promises.py: a program that replaces some forms, linked with each library.
 foreach name, library : {'shared': hugeslab_so, 'static': hugeslab_a}

@@ -1,0 +1,333 @@
+"""Arenas that several processes share."""
+
+import errno
+import json
+import signal
+import subprocess
+
+import protocol
+import pytest
+from harness import MIB, arena_toml, wait_until
+
+SIZE = 64 * MIB
+FORK, FORK_WITHOUT_HANDLERS, CLONE = range(3)
+
+
+def ticks(**keys):
+    return arena_toml("ticks", **{"size": SIZE, "shared": True} | keys)
+
+
+class Sharer:
+    """tests/programs/sharer.c. Its commands are methods."""
+
+    def __init__(self, process):
+        self.process = process
+        self.pid = process.pid
+
+    def say(self, *words):
+        print(*words, file=self.process.stdin, flush=True)
+        line = self.process.stdout.readline()
+        assert line, f"it ended with {self.process.wait()}"
+        return line
+
+    def __getattr__(self, verb):
+        return lambda *numbers: int(self.say(verb, *numbers))
+
+    def open(self):
+        code, _, why = self.say("open").partition(" ")
+        return int(code), why.strip()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def start(build, spawn):
+    def start(daemon, opens=True, arena=None, library=None, wrapper=(), **options):
+        env = daemon.environment(arena, library)
+        sharer = Sharer(
+            spawn([*wrapper, build.public(build.program("sharer"))], env=env, **options)
+        )
+        if opens:
+            assert sharer.open() == (0, "")
+        return sharer
+
+    return start
+
+
+def holders(daemon):
+    _, fields, _ = protocol.ask(daemon.socket, b"hugeslab 1 status\n\n")
+    assert "address" not in dict(fields)
+    return {int(value) for key, value in fields if key == "holder"}
+
+
+def assert_they_share(first, second, size=100):
+    assert first.root() == second.root() != 0
+    block = first.alloc(size, 7)
+    assert second.holds(block, size, 7)
+    second.free(block)
+
+
+@pytest.mark.parametrize("library", ["library", "checked"])
+def test_blocks_pass_between_users_by_pointer(build, daemon, start, nobody, library):
+    server = daemon(ticks(users=["root", "nobody"]))
+    library = getattr(build, library)
+    feed, strategy = start(server, library=library), start(server, library=library, **nobody)
+    assert feed.holds(feed.root(), 4096, 0)
+    feed.write(feed.root(), 4096, 9)
+    assert strategy.holds(feed.root(), 4096, 9)
+    whole = feed.capacity(64 << 10)
+    for size in (1, 100, 40_000, 5 * MIB):
+        block = feed.alloc(size, 1)
+        assert strategy.range_of(block) == feed.range_of(block) == 0
+        moved = strategy.realloc(block, 3 * size)
+        assert feed.holds(moved, size, 1)
+        feed.free(moved)
+    strategy.kill()
+    assert feed.capacity(64 << 10) == whole < SIZE
+    assert feed.holds(feed.root(), 4096, 9)
+
+
+def test_a_member_takes_no_fault(daemon, start):
+    server = daemon(ticks())
+    first, second = start(server), start(server)
+    assert first.faults() < 5 and second.faults() < 5  # the program's own code, at most
+    assert second.faults() == 0
+
+
+def test_it_never_serves_malloc(build, daemon, start):
+    server = daemon(ticks())
+    sharer = start(server)
+    assert not sharer.malloc_is_shared()
+    assert sharer.malloc_root() == errno.EINVAL
+    env = server.environment("ticks")
+    result = subprocess.run(["true"], env=env, capture_output=True, text=True)
+    assert result.returncode == 78 and "hugeslab_arena_open" in result.stderr
+    with pytest.raises(protocol.Refused, match="is shared"):
+        protocol.Lease(server.socket, "ticks")
+
+
+def test_the_only_other_arena_serves_malloc(daemon, start):
+    server = daemon(ticks() + arena_toml("heap", size="16MiB"))
+    start(server)
+    assert server.states("heap") == server.states("ticks") == ["leased"]
+
+
+def test_a_stranger_is_refused(daemon, start, nobody):
+    server = daemon(ticks())
+    start(server)
+    code, why = start(server, opens=False, **nobody).open()
+    assert code == errno.EACCES and "not allowed" in why
+
+
+def test_an_address_that_is_taken_is_named(daemon, start):
+    server = daemon(ticks())
+    first, second = start(server), start(server, opens=False)
+    page = first.alloc(MIB, 1) & -4096
+    assert second.occupy(page) == page
+    second.write(page, 4096, 5)
+    code, why = second.open()
+    assert code == errno.EEXIST and "is taken" in why and "0x" in why
+    assert second.holds(page, 4096, 5) and holders(server) == {first.pid}
+    second.vacate(page)
+    assert second.open() == (0, "")
+    assert_they_share(first, second)
+
+
+def test_another_layout_is_refused_with_both_versions(build, daemon, start):
+    server = daemon(ticks())
+    request = b"hugeslab 1 share\narena ticks\nlayout 9999\nrelease 9.9.9\n\n"
+    version = subprocess.check_output([build.cli, "--version"], text=True).split()[-1]
+    both = rf"9\.9\.9.*layout 9999.*{version}.*layout \d+"
+    with pytest.raises(protocol.Refused, match=both):
+        protocol.ask(server.socket, request)
+    assert server.states("ticks") == ["ready"]
+    start(server)
+    with pytest.raises(protocol.Refused, match=both):
+        protocol.ask(server.socket, request)
+    # Its blocks have headers.
+    code, why = start(server, opens=False, library=build.checked).open()
+    assert code == errno.EPROTONOSUPPORT and "checked" in why
+
+
+def test_it_lives_until_the_last_holder_and_is_then_scrubbed(daemon, start):
+    server = daemon(ticks())
+    first = start(server)
+    block = first.alloc(MIB, 3)
+    first.write(first.root(), 4096, 3)
+    second = start(server)
+    first.kill()
+    third = start(server)
+    assert holders(server) == {second.pid, third.pid}
+    assert third.holds(block, MIB, 3)
+    second.kill()
+    third.kill()
+    # At once, before the daemon has had a reason to look.
+    fourth = start(server)
+    assert fourth.holds(fourth.root(), 4096, 0)
+    fourth.kill()
+    server.wait_for("ticks", "ready")
+
+
+@pytest.mark.parametrize("wrapper", [(), ("unshare", "--pid", "--fork", "--kill-child")])
+def test_the_cache_of_the_dead_comes_back_and_that_of_the_stopped_stays(daemon, start, wrapper):
+    server = daemon(ticks())
+    survivor = start(server)
+    whole = survivor.capacity(MIB)
+    victim = start(server, wrapper=wrapper)
+    assert victim.churn() > MIB
+    victim.close()
+    victim.process.send_signal(signal.SIGSTOP)
+    assert survivor.capacity(MIB) < whole
+    victim.kill()
+    wait_until(lambda: holders(server) == {survivor.pid}, "it has gone")
+    survivor.close()
+    assert survivor.capacity(MIB) == whole
+
+
+@pytest.mark.parametrize("way", [FORK, FORK_WITHOUT_HANDLERS, CLONE])
+@pytest.mark.parametrize("beside", ["", arena_toml("heap", size="16MiB")], ids=["alone", "lease"])
+def test_a_child_shares_it_as_a_member_of_its_own(daemon, start, way, beside):
+    server = daemon(ticks() + beside)
+    sharer = start(server)
+    whole = sharer.capacity(MIB)
+    inherited = sharer.alloc(100, 1)
+    child = sharer.child(way)
+    assert holders(server) == {sharer.pid, child}
+    sharer.free(inherited)
+    block = sharer.alloc(MIB, 2)
+    sharer.churn()
+    assert sharer.exit() == 0
+    assert holders(server) == {sharer.pid}
+    assert sharer.holds(block, MIB, 2)
+    sharer.free(block)
+    assert sharer.capacity(MIB) == whole
+
+
+def test_a_child_needs_either_the_descriptor_or_the_daemon(daemon, start):
+    server = daemon(ticks())
+    sharer = start(server)
+    server.process.send_signal(signal.SIGSTOP)
+    child = sharer.child(FORK)
+    server.process.send_signal(signal.SIGCONT)
+    sharer.close()
+    grandchild = sharer.child(FORK)
+    assert holders(server) == {sharer.pid, child, grandchild}
+    assert sharer.exit() == sharer.exit() == 0
+
+
+def test_the_limit_on_members_is_named(daemon, start):
+    server = daemon(ticks())
+    first = start(server)
+    first.idlers(63)
+    assert len(holders(server)) == 64
+    code, why = start(server, opens=False).open()
+    assert code == errno.EUSERS and "64 processes" in why
+    first.kill()
+    server.wait_for("ticks", "ready")
+
+
+@pytest.mark.parametrize("systemd", [True, False])
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_it_lives_through_a_restart_of_the_daemon(daemon, start, systemd, end):
+    server = daemon(ticks(), systemd=systemd)
+    first = start(server)
+    first.close()
+    for _ in range(2):
+        getattr(server, end)()
+        block = first.alloc(100, 4)
+        server.start()
+        second = start(server)
+        assert second.holds(block, 100, 4)
+        assert holders(server) == {first.pid, second.pid}
+        second.kill()
+    first.kill()
+    server.wait_for("ticks", "ready")
+
+
+def test_a_daemon_that_has_lost_the_file_makes_no_second_arena(daemon, start):
+    server = daemon(ticks())
+    first = start(server)
+    server.stop()
+    # As under the packaged unit, which can look into no other process.
+    command = server.command
+    server.command = lambda *flags: ["setpriv", "--bounding-set=-all", *command(*flags)]
+    server.start()
+    second = start(server, opens=False)
+    code, why = second.open()
+    assert code == errno.EBUSY and "still" in why
+    first.kill()
+    assert second.open() == (0, "")
+    second.kill()
+
+
+def test_a_reload_leaves_the_holders_together(daemon, start):
+    server = daemon(ticks())
+    first = start(server)
+    server.configure(ticks(size=2 * SIZE))
+    assert server.run("--reload").returncode == 0
+    second = start(server)
+    assert_they_share(first, second)
+    first.kill()
+    second.kill()
+    assert start(server).capacity(MIB) > SIZE
+
+
+def test_a_private_lease_is_never_shared(daemon, start):
+    server = daemon(ticks(shared=False, instances=2))
+    with protocol.Lease(server.socket, "ticks"):
+        server.configure(ticks())
+        sharer = start(server, opens=False)
+        code, why = sharer.open()
+        assert code == errno.EINVAL and "--reload" in why
+        assert server.run("--reload").returncode == 0
+        assert sharer.open()[0] == errno.EBUSY
+    assert sharer.open() == (0, "")
+
+
+def test_a_thousand_kills(build, daemon):
+    server = daemon(ticks(size=256 * MIB))
+    env = server.environment()
+    del env["LD_PRELOAD"]
+    command = [build.root / "tests/unit/shared_kills", "1000"]
+    outcome = json.loads(subprocess.check_output(command, env=env, timeout=120))
+    print(outcome)
+    assert outcome["kills"] == 1000 and outcome["steps"] > 256_000
+    assert outcome["fault"] == ""
+    assert outcome["before"] > 240 * MIB and outcome["after"] > outcome["before"] * 0.9
+
+
+def test_status_and_metrics_show_it_once_with_its_holders(build, daemon, start, nobody):
+    server = daemon(ticks())
+    first, *others = (start(server) for _ in range(3))
+    first.alloc(5 * MIB, 1)
+    first.kill()
+    pids = sorted(each.pid for each in others)
+
+    def show(*words, **options):
+        command = [build.public(build.cli), *map(str, words), "--config", server.config]
+        return subprocess.check_output(command, text=True, **options)
+
+    for options, command in (({}, "sharer"), (nobody, None)):
+        (arena,) = json.loads(show("status", "--json", **options))["arenas"]
+        (instance,) = arena["instances"]
+        assert arena["shared"] and instance["state"] == "leased"
+        assert instance["holders"] == [{"pid": pid, "command": command} for pid in pids]
+    holding = f"held by {pids[0]} (sharer), {pids[1]} (sharer)"
+    assert holding in show("status") and holding in show("status", pids[0])
+    assert show("status").count("64 MiB") == 1
+
+    view = json.loads(show("status", pids[1], "--json"))
+    (arena,) = view["other_arenas"]
+    assert not view["shared"] and arena["shared"] and arena["role"] == "holder"
+    assert [each["pid"] for each in arena["holders"]] == pids
+    assert 5 * MIB <= arena["live_bytes"] < 6 * MIB and arena["loss_bound_bytes"] == MIB
+
+    lines = [line for line in show("metrics").splitlines() if 'arena="ticks"' in line]
+
+    def values(name):
+        return [int(line.split()[-1]) for line in lines if line.startswith(f"hugeslab_{name}{{")]
+
+    assert values("arena_bytes") == [SIZE] and values("live_bytes") == [arena["live_bytes"]]
+    assert values("shared_holders") == [2] and values("client_info") == [1, 1]
