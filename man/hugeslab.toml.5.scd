@@ -100,6 +100,12 @@ default.
 	Sample allocations for *hugeslab profile*, at this mean distance in bytes:
 	1 KiB to 1 GiB, such as "512KiB".
 
+*shared* = false | true (since 0.3.0)
+	Give the same pages at the same address to every process that opens the
+	arena with *hugeslab_arena_open*(3). They must trust each other. It needs
+	the daemon, never grows and never serves malloc, and a forked child shares
+	it too. A key that asks for anything else is an error.
+
 *lock_process* = false | true (since 0.2.0)
 	Fault in and lock all of the process's memory, now and as it is mapped:
 	code, stacks and the program's own mappings. Without *CAP_IPC_LOCK* or an
