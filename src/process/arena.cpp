@@ -14,21 +14,6 @@
 
 namespace hugeslab::process {
 
-namespace {
-
-// DPDK registers only whole pages. What the metadata leaves of its last page is then lost, so a
-// page may be at most a quarter of a node's part.
-size_t range_alignment(std::span<const heap::NodeMemory> parts, size_t page_size) {
-  size_t least = SIZE_MAX;
-  for (const heap::NodeMemory& part : parts) least = std::min(least, part.arena.size());
-  for (const size_t alignment : {page_size, kHugePage}) {
-    if (alignment <= least / 4) return alignment;
-  }
-  return 0;
-}
-
-}  // namespace
-
 lease::Instance Arena::open(const Choice& chosen) {
   choice = &chosen;
   is_child = chosen.for_child;
@@ -63,7 +48,7 @@ void Arena::map(const config::Plan& plan, const lease::Instance& instance) {
 }
 
 void Arena::build(const os::Topology& topology) {
-  const auto cpus = assign_cpus(*this, topology);
+  const auto cpus = assign_cpus(parts(), topology);
   heap.build({.nodes = parts(),
               .cpus = cpus,
               .rseq = os::enable_rseq(),

@@ -51,19 +51,4 @@ void bind_parts(Arena& arena) {
   }
 }
 
-std::vector<heap::Shape::Cpu> assign_cpus(const Arena& arena, const os::Topology& topology) {
-  const auto parts = arena.parts();
-  std::vector<heap::Shape::Cpu> cpus;
-  for (const os::Topology::Cpu& cpu : topology.cpus) {
-    auto part = std::ranges::find(parts, cpu.node, &heap::NodeMemory::id);
-    const bool away = part == parts.end();
-    if (away) {
-      part = std::ranges::min_element(
-          parts, {}, [&](const auto& other) { return os::node_distance(cpu.node, other.id); });
-    }
-    cpus.push_back({static_cast<uint8_t>(part - parts.begin()), away});
-  }
-  return cpus;
-}
-
 }  // namespace hugeslab::process

@@ -1,7 +1,5 @@
-// Which node an arena's memory comes from, and which part of the arena each CPU uses.
+// Which node an arena's memory comes from.
 #pragma once
-
-#include <vector>
 
 #include "os/topology.hpp"
 #include "process/arena.hpp"
@@ -14,8 +12,5 @@ bool may_bind(Arena& arena, const os::Topology& topology, const lease::Instance&
 
 // For anonymous memory, before its first touch.
 void bind_parts(Arena& arena);
-
-// A CPU whose node has no part gets the nearest one.
-std::vector<heap::Shape::Cpu> assign_cpus(const Arena& arena, const os::Topology& topology);
 
 }  // namespace hugeslab::process

@@ -19,6 +19,15 @@ std::vector<heap::Shape::Cpu> assign_cpus(std::span<const heap::NodeMemory> part
   return cpus;
 }
 
+size_t range_alignment(std::span<const heap::NodeMemory> parts, size_t page_size) {
+  size_t least = SIZE_MAX;
+  for (const heap::NodeMemory& part : parts) least = std::min(least, part.arena.size());
+  for (const size_t alignment : {page_size, kHugePage}) {
+    if (alignment <= least / 4) return alignment;
+  }
+  return 0;
+}
+
 std::vector<heap::NodeMemory> back_to_back(char* start, const config::Plan& plan) {
   if (plan.size() > heap::Heap::kMaxNodes) throw Error("an arena can span at most 64 nodes");
   std::vector<heap::NodeMemory> parts;
@@ -34,7 +43,7 @@ heap::Shape shared_shape(std::span<const heap::NodeMemory> parts,
   return {.nodes = parts,
           .cpus = cpus,
           .boundary_bytes = kRangeBytes,
-          .first_block_alignment = page_size,
+          .first_block_alignment = range_alignment(parts, page_size),
           .shared = true};
 }
 

@@ -18,6 +18,10 @@ inline constexpr size_t kRangeBytes = GiB;
 std::vector<heap::Shape::Cpu> assign_cpus(std::span<const heap::NodeMemory> parts,
                                           const os::Topology& topology);
 
+// DPDK registers only whole pages. What the metadata leaves of its last page is then lost, so a
+// page may be at most a quarter of a node's part.
+size_t range_alignment(std::span<const heap::NodeMemory> parts, size_t page_size);
+
 // The parts of a shared arena, which lie as they do in its file.
 std::vector<heap::NodeMemory> back_to_back(char* start, const config::Plan& plan);
 heap::Shape shared_shape(std::span<const heap::NodeMemory> parts,

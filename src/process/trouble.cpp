@@ -29,7 +29,8 @@ void log_failure(const Arena& arena, size_t request_bytes) {
       "%s: arena \"%s\" (%zu MiB) had no room for %zu bytes, so the allocation failed. %s "
       "`hugeslab status %d` counts further failures.",
       settings.where.c_str(), settings.name.c_str(), arena.bytes() / MiB, request_bytes,
-      settings.when_full == config::WhenFull::kFail
+      settings.shared ? "Raise its size."
+      : settings.when_full == config::WhenFull::kFail
           ? "Raise its size, or set when_full = \"grow\"."
           : "It could not grow: raise the process's limits on memory.",
       getpid());
