@@ -66,8 +66,9 @@ bool FreeMap::claim(size_t first, size_t count) {
   Word* const last_word = words_ + last / 64;
   if (!win(*word, word == last_word ? low & high : low)) return false;
   if (word != last_word) {
-    for (uint64_t all = ~uint64_t{0}; ++word != last_word && word->compare_exchange_strong(all, 0);)
-      continue;
+    for (++word; word != last_word; ++word) {
+      if (uint64_t all = ~uint64_t{0}; !word->compare_exchange_strong(all, 0)) break;
+    }
     if (word != last_word || !win(*word, high)) {
       release(first, (word - words_) * 64 - first);
       return false;

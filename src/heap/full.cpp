@@ -187,7 +187,8 @@ void Heap::drain() {
   const bool quiet = closed.any() && fronts_.end_sections();
   for (unsigned cpu = 0; cpu < fronts_.cpus(); ++cpu) {
     Front* const front = fronts_.of(cpu);
-    for (unsigned tag = 1; front != nullptr && tag <= kLastClass; ++tag) {
+    if (front == nullptr) continue;
+    for (unsigned tag = 1; tag <= kLastClass; ++tag) {
       if (front->room(tag) != 0) front->node->seats.set_room(*front, tag, 0);
       void* block = nullptr;
       size_t left = quiet && closed[cpu] ? front->count(tag) : 0;

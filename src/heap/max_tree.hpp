@@ -37,7 +37,8 @@ class MaxTree {
         least = kMax * 0x0101010101010101;
         entry += 7;
       }
-      while (++entry <= last && entry % 8 != 0) least |= uint64_t{value(entry)} << entry % 8 * 8;
+      for (++entry; entry <= last && entry % 8 != 0; ++entry)
+        least |= uint64_t{value(entry)} << entry % 8 * 8;
 
       const auto eight = levels_[0][start / 64].word(start / 8 % 8);
       for (uint64_t seen = eight.load(), wanted = 0; (wanted = greater(seen, least)) != seen;) {

@@ -127,9 +127,9 @@ TEST_P(Growing, AHerdThatGrowsAtOnceKeepsLittleMoreThanItNeeds) {
   rig.allocate_many(4 * KiB, rig.capacity() / (4 * KiB));
   int herd = 200;
   at_page_call = [&] {
-    if (herd > 0 && --herd != 0) {
-      EXPECT_NE(rig.allocate(4 * KiB), nullptr);
-    }
+    if (herd == 0) return;
+    --herd;
+    EXPECT_NE(rig.allocate(4 * KiB), nullptr);
   };
   rig.allocate(4 * KiB);
   at_page_call = nullptr;

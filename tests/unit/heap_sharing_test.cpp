@@ -12,8 +12,9 @@ class Sharing : public testing::TestWithParam<FrontKind> {
   static constexpr size_t kBytes = 128 * MiB;
 
   Sharing() {
-    mmap(memory_.arena.data(), kBytes, PROT_READ | PROT_WRITE,
-         MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    constexpr int kFlags = MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED;
+    EXPECT_NE(mmap(memory_.arena.data(), kBytes, PROT_READ | PROT_WRITE, kFlags, -1, 0),
+              MAP_FAILED);
     heap_->build(shape(0));
   }
   ~Sharing() override { munmap(memory_.arena.data(), kBytes); }
