@@ -75,7 +75,9 @@ default.
 *children* = "private" | "lease"
 	Children take no huge pages, or each forked or exec'd child takes an
 	instance, as a pre-fork server needs. "lease" needs Linux 5.16, unless the
-	backing is "thp".
+	backing is "thp". Under "private", a server that daemonizes or starts its
+	own successor moves onto the arena once the first process has ended, if
+	another instance is left for a restart. Otherwise it logs why not.
 
 *threaded_fork* = "copy" | "exact"
 	How a process with several threads forks, unless its backing is "thp". The

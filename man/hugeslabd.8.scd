@@ -17,9 +17,10 @@ uses free pages of the kernel's huge page pool first, and enlarges the pool for
 the rest.
 
 A process on hugeslab, a client, leases one instance as it starts, if the
-arena's *users* and *groups* admit it. The lease ends when the process exits, is
-killed or calls *execve*(2). The daemon then empties that file and fills a new
-one.
+arena's *users* and *groups* admit it. The lease ends when the process exits or
+is killed. The daemon then empties that file and fills a new one. A process that
+calls *execve*(2) keeps its instance if the next program asks for it within two
+seconds, as the same user.
 
 For an arena with *grant_userfaultfd = true*, the same processes may ask for a
 descriptor of _/dev/userfaultfd_. The daemon logs each one that it passes, and

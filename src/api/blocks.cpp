@@ -7,6 +7,7 @@
 #include "api/new_failure.hpp"
 #include "api/sampling.hpp"
 #include "api/startup.hpp"
+#include "fork/heir.hpp"
 #include "process/bootstrap.hpp"
 
 namespace hugeslab::api {
@@ -74,6 +75,7 @@ void* allocate(const heap::Request& request, process::Arena* arena) noexcept {
 
 void* allocate_slowly(size_t size) noexcept {
   if (size <= heap::kMaxSmall && process::serving.load(std::memory_order_acquire)) [[likely]] {
+    fork::inherit_if_due();
     void* block = malloc_arena.heap.allocate_small(heap::class_of(size));
     note_allocation(block, size);
     block = assign_owner(block);

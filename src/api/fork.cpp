@@ -2,12 +2,14 @@
 // daemon() and forkpty() would pass that wrapper by, so they are here too.
 #include <fcntl.h>
 #include <pty.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <utmp.h>
 
 #include <initializer_list>
 
 #include "fork/handlers.hpp"
+#include "fork/heir.hpp"
 #include "os/next.hpp"
 
 extern "C" pid_t __fork();
@@ -36,6 +38,13 @@ extern "C" {
 }
 
 [[gnu::weak]] pid_t fork() noexcept { return hugeslab::fork::fork_with_handlers(next_fork.get()); }
+
+// What every way to daemonize has in common.
+[[gnu::weak]] pid_t setsid() noexcept {
+  const auto session = static_cast<pid_t>(syscall(SYS_setsid));
+  if (session > 0) hugeslab::fork::become_heir();
+  return session;
+}
 
 [[gnu::weak]] int daemon(int keep_directory, int keep_streams) noexcept {
   const pid_t pid = fork();

@@ -8,6 +8,8 @@
 #include <cstring>
 
 #include "fork/guard.hpp"
+#include "fork/heir.hpp"
+#include "os/error.hpp"
 #include "os/log.hpp"
 #include "os/memory.hpp"
 #include "process/arenas.hpp"
@@ -32,6 +34,17 @@ std::atomic<bool> started;
 [[noreturn]] void refuse(const std::exception& error) {
   os::log("%s", error.what());
   _exit(EX_CONFIG);
+}
+
+// Most such children only help, so one that can't have that heap starts like any other.
+bool open_as_successor() {
+  try {
+    const std::optional<Choice> choice = process::choose_as_successor();
+    if (choice) api::open_arena(malloc_arena, *new Choice(*choice));
+    return choice.has_value();
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 // Before the program's own constructors, also when linked statically.
@@ -66,12 +79,16 @@ void start() {
   const int saved_errno = errno;
   try {
     const Choice& choice = *new Choice(process::choose_malloc_arena());
-    api::open_arena(malloc_arena, choice);
-    if (malloc_arena.is_hugetlb() &&
-        choice.settings.page_aligned == config::PageAligned::kOrdinary) {
+    const bool is_heir = choice.for_child && open_as_successor();
+    if (!is_heir) api::open_arena(malloc_arena, choice);
+    const config::Arena& settings = malloc_arena.choice->settings;
+    const bool on_pool =
+        is_heir ? settings.backing != config::Backing::kThp : malloc_arena.is_hugetlb();
+    if (on_pool && settings.page_aligned == config::PageAligned::kOrdinary) {
       process::open_for_page_aligned(*new Choice(process::choose_for_page_aligned(malloc_arena)));
     }
-    if (!choice.lazy) populate_code();
+    if (is_heir || !choice.lazy) populate_code();
+    if (is_heir) fork::become_heir();
   } catch (const std::exception& error) {
     refuse(error);
   }
@@ -99,6 +116,7 @@ void* allocate_for_malloc(const heap::Request& request) {
     errno = saved_errno;
     if (early) return block;
   }
+  fork::inherit_if_due();
   return process::allocate(request);
 }
 

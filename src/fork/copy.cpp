@@ -29,17 +29,22 @@ bool is_unreadable(std::span<char> range) {
 }  // namespace
 
 Copy::Copy(Arena& arena) : arena(arena), view(guard_of(arena).view) {
+  lay_out();
+  if (arena.choice->settings.children == config::Children::kLease) lease_instance();
+  map(instance_);
+}
+
+Copy::Copy(Arena& arena, const lease::Instance& instance) : arena(arena), view(nullptr) {
+  lay_out();
+  map(instance);
+}
+
+void Copy::lay_out() {
   for (const heap::NodeMemory& part : arena.parts()) {
     const auto* free_map = arena.heap.nodes()[part_count_]->arena.space.map().words().data();
     const size_t free_map_offset = reinterpret_cast<const char*>(free_map) - part.arena.data();
     parts_[part_count_++] = {part.arena, bytes_, free_map_offset};
     bytes_ += part.arena.size();
-  }
-  if (arena.choice->settings.children == config::Children::kLease) lease_instance();
-  if (instance_.file) {
-    map_instance();
-  } else {
-    map_anonymous();
   }
 }
 
@@ -62,8 +67,9 @@ void Copy::lease_instance() {
   }
 }
 
-void Copy::map_instance() {
-  staging_ = instance_.map(arena.ranges.plan(), PROT_READ | PROT_WRITE);
+void Copy::map(const lease::Instance& instance) {
+  if (!instance.file) return map_anonymous();
+  staging_ = instance.map(arena.ranges.plan(), PROT_READ | PROT_WRITE);
   if (staging_ == nullptr) throw_errno("can't map the child's instance (raise RLIMIT_AS)");
 }
 

@@ -11,6 +11,8 @@ class Copy {
  public:
   // Gets the memory: a fresh instance under children = "lease". Throws Error.
   explicit Copy(Arena& arena);
+  // For an heir: on this instance, or in ordinary memory if it has no file. It needs no settle().
+  Copy(Arena& arena, const lease::Instance& instance);
   Copy(const Copy&) = delete;
   ~Copy();
 
@@ -42,7 +44,8 @@ class Copy {
 
  private:
   void lease_instance();
-  void map_instance();
+  void lay_out();
+  void map(const lease::Instance& instance);
   void map_anonymous();
   template <class Visit>
   void for_each_used(Visit visit) const;

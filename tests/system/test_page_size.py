@@ -20,28 +20,33 @@ LARGE = {"size": "1GiB", "page_size": "1GiB", "cores": [0]}
 class LargePool(KernelPool):
     DIR = Path("/sys/kernel/mm/hugepages/hugepages-1048576kB")
 
-    def can_grow_by(self, pages):
-        before = self.persistent
-        self._resize(before + pages)
-        grown = self.persistent - before
-        self._resize(before)
-        return grown == pages
+    def __init__(self, small_pool):
+        super().__init__()
+        self._small_pool = small_pool
+
+    def set_aside(self, pages):
+        """The kernel finds whole gibibytes more readily once it has had to find smaller pages."""
+        before, small = self.persistent, self._small_pool.persistent
+        for detour in 1024, 2048, 4096:
+            self._resize(before + pages)
+            if self.persistent == before + pages:
+                break
+            self._small_pool._resize(small + detour)
+            self._small_pool._resize(small)
+        self._expected = self.persistent
+        super().set_aside(before + pages - self.persistent)
+
+    def clear_room(self, pages):
+        """Leaves the pool as it is, and so many whole gibibytes free."""
+        self.set_aside(pages)
+        super().set_aside(-pages)
 
 
 @pytest.fixture
 def large_pool(pool, children):
-    """The pool of 1 GiB pages, for which the kernel can find two more."""
     if not LargePool.DIR.exists():
         pytest.skip("needs a CPU with pages of 1 GiB")
-    large = LargePool()
-    # The kernel clears whole gibibytes more readily once it has had to find smaller pages.
-    before = pool.persistent
-    detours = [1024, 2048, 4096]
-    while not large.can_grow_by(2):
-        if not detours:
-            pytest.skip("needs two free gibibytes, each in one piece")
-        pool._resize(before + detours.pop(0))
-        pool._resize(before)
+    large = LargePool(pool)
     yield large
     children.close()
     large.restore()
@@ -94,6 +99,7 @@ def test_check_says_how_far_each_node_is_rounded_up(build, config):
 def test_a_lease_lasts_through_a_killed_daemon_and_the_pool_ends_as_it_began(
     build, large_pool, pool, daemon, spawn, nobody
 ):
+    large_pool.clear_room(1)
     before = large_pool.persistent, pool.persistent
     toml = arena_toml("a", users=["nobody"], **LARGE | {"size": "100MiB"})
     served = daemon(toml + arena_toml("small", size="8MiB", cores=[0]), systemd=True)
@@ -125,13 +131,18 @@ def test_a_lease_lasts_through_a_killed_daemon_and_the_pool_ends_as_it_began(
     assert (large_pool.persistent, pool.persistent) == before
 
 
-def test_settling_gives_back_what_a_killed_daemon_added(large_pool, daemon):
-    before = large_pool.persistent
-    served = daemon(arena_toml("a", **LARGE))
-    served.kill()
-    assert large_pool.persistent == before + 1
-    assert served.run("--settle").returncode == 0
-    assert large_pool.persistent == before
+def test_a_fork_beside_threads_has_a_heap_of_its_own(build, large_pool, config, spawn):
+    large_pool.set_aside(2)
+    # No userfaultfd serves such pages, so "exact" must give way to the pause.
+    for keys, page_size in ({"threaded_fork": "exact"}, 2 * MIB), ({"children": "lease"}, GIB):
+        env = build.environment(config(arena_toml("a", backing="hugetlb", **LARGE, **keys)))
+        parent = spawn([build.program("fork_ways"), "stay"], env=env | {"THREADED": "1"})
+        child = int(parent.stdout.readline())
+        assert parent.stdout.readline() == "paused\n"
+        assert kernel_pages_of(parent.pid) == {GIB}
+        assert kernel_pages_of(child) == {page_size} & {GIB}
+        assert status(build, child)["page_size"] == page_size
+        parent.communicate()
 
 
 def test_a_short_pool_is_refused_with_the_boot_line(build, large_pool, config):
@@ -160,7 +171,6 @@ def test_doctor_warns_of_pages_that_the_daemon_has_yet_to_find(build, large_pool
 
 
 def test_the_cgroups_limit_on_that_size_is_the_one_that_counts(build, large_pool, limited, config):
-    large_pool.set_aside(1)
     path = config(arena_toml("a", backing="hugetlb", **LARGE))
     assert not findings(build, path, ("cgroup", "failure"), **limited)
     (limited.group / "hugetlb.1GB.max").write_text("0")
@@ -180,6 +190,7 @@ def test_a_machine_without_such_pages_is_named(build, root, config):
 
 
 def test_the_benchmark_chases_pointers_on_both_sizes(build, large_pool):
+    large_pool.set_aside(1)
     script = Path(__file__).resolve().parents[2] / "bench/page_sizes.py"
     text = hugeslab(sys.executable, "-B", script, build.root, "--mib", 64, "--rounds", 1).stdout
     times = dict(re.findall(r"on pages of (.*): median ([\d.]+) ns", text))

@@ -1,0 +1,149 @@
+#include "fork/heir.hpp"
+
+#include <algorithm>
+
+#include "fork/copy.hpp"
+#include "fork/hold.hpp"
+#include "fork/sharing.hpp"
+#include "fork/turn.hpp"
+#include "os/clock.hpp"
+#include "os/host.hpp"
+#include "os/log.hpp"
+#include "os/movable.hpp"
+#include "process/backing.hpp"
+#include "process/holder.hpp"
+#include "process/lock.hpp"
+#include "process/placement.hpp"
+#include "process/publish.hpp"
+
+namespace hugeslab::fork {
+
+constinit std::atomic<int64_t> next_look_ns;
+
+namespace {
+
+using process::malloc_arena;
+
+// A daemon's holder ends at once, and an upgrade's may drain for hours.
+constexpr int64_t kShortestWaitNs = 200'000;
+constexpr int64_t kLongestWaitNs = 250'000'000;
+
+// For a thread that is in the middle of a disk's read, say.
+constexpr int kHolds = 10;
+constexpr int64_t kBetweenHoldsNs = 10'000'000;
+
+constexpr char kRestless[] = "one of its threads has its stack in the heap, or stays in the kernel";
+
+// Written before next_look_ns, while the process has one thread.
+process::Identity first_heir;
+int64_t since_ns;
+
+bool is_in_arena(const void* address) {
+  return std::ranges::any_of(malloc_arena.parts(), [&](const heap::NodeMemory& part) {
+    return static_cast<size_t>(static_cast<const char*>(address) - part.arena.data()) <
+           part.arena.size();
+  });
+}
+
+// From the copy until it is in place, nothing may write to the arena.
+const char* obstacle_to_move(const Hold& hold) {
+  if (const char* const writer = os::outside_writer()) return writer;
+  for (const heap::NodeMemory& part : malloc_arena.parts()) {
+    if (const char* const unlike = os::unlike_pages(part.arena)) return unlike;
+  }
+  const bool at_rest = !is_memory_shared() && !is_in_arena(__builtin_frame_address(0)) &&
+                       !is_in_arena(&errno) && hold.writes_nowhere_that(is_in_arena);
+  return at_rest ? nullptr : kRestless;
+}
+
+// Null once the copy has taken the arena's place.
+const char* try_to_move(Copy& copy, const lease::Instance& instance) {
+  Hold hold("this process can't move onto its arena");
+  if (os::ThreadList::count() != 1 && !hold.begin()) return "its threads could not be held still";
+  const char* const obstacle = obstacle_to_move(hold);
+  if (obstacle == nullptr) {
+    if (!copy.fill() || !copy.install())
+      os::die("can't move the heap: %m. Raise vm.max_map_count.");
+    process::note_backing(malloc_arena, instance);
+    malloc_arena.is_child = false;
+  }
+  if (hold.is_in_force()) hold.end();
+  return obstacle;
+}
+
+void move_onto_arena() {
+  Arena& arena = malloc_arena;
+  const config::Arena& settings = arena.choice->settings;
+  // Where they are certain to fail, no instance is spent.
+  if (const char* const writer = os::outside_writer()) throw Error(std::string(writer) + '.');
+  const lease::Instance instance = process::acquire_for_heir(arena);
+  Copy copy(arena, instance);
+  copy.fault_in();
+  const char* obstacle = try_to_move(copy, instance);
+  for (int holds = 1; obstacle == kRestless && holds < kHolds; ++holds) {
+    os::nap(kBetweenHoldsNs);
+    obstacle = try_to_move(copy, instance);
+  }
+  if (obstacle != nullptr) throw Error(std::string(obstacle) + '.');
+
+  auto* const choice = new process::Choice(*arena.choice);
+  choice->lazy = choice->for_child = false;
+  arena.choice = choice;
+  if (settings.when_full == config::WhenFull::kFail) {
+    for (heap::Node* node : arena.heap.nodes()) node->growth.close();
+  }
+  // A priority mutex that was made in ordinary memory has gone unnoticed, so no Handover is safe.
+  if (instance.file) keep_from_children(arena, instance, false);
+  if (instance.file) process::dump_shared_huge_pages();
+  if (instance.file && settings.threaded_fork == config::ThreadedFork::kExact) {
+    say_once_that_forks_pause(arena, "this process has inherited it. Start it as the holder.");
+  }
+  arena.binds_memory = process::may_bind(arena, os::read_topology(), instance);
+  process::mark_as_heir();
+  process::publish();
+  arena.ranges.populate(settings.name);
+  if (settings.lock_process) process::lock_again();
+}
+
+void inherit() {
+  try {
+    move_onto_arena();
+  } catch (const std::exception& error) {
+    os::log(
+        "process %d goes on after %d, but without the huge pages of arena \"%s\": %s To have them "
+        "from the start, keep the server in the foreground, or set children = \"lease\".",
+        getpid(), process::holder().pid, malloc_arena.choice->settings.name.c_str(), error.what());
+  }
+}
+
+bool is_next_in_line() {
+  return process::holder().has_ended() && (first_heir.pid == getpid() || first_heir.has_ended());
+}
+
+}  // namespace
+
+void become_heir() {
+  // The child of a vfork would make its parent one.
+  if (!process::may_inherit(malloc_arena) || is_memory_shared()) return;
+  first_heir = process::Identity::of_self();
+  since_ns = os::now_ns();
+  next_look_ns = since_ns;
+}
+
+void look_for_holder() {
+  const int64_t now = os::now_ns();
+  int64_t due = next_look_ns;
+  if (due == 0 || now < due || is_memory_shared()) return;
+  const int64_t wait = std::clamp((now - since_ns) / 16, kShortestWaitNs, kLongestWaitNs);
+  if (!next_look_ns.compare_exchange_strong(due, now + wait)) return;
+
+  const int saved_errno = errno;
+  // No waiting for the turn: this thread may have it, and be allocating for a fork.
+  if (is_next_in_line() && take_turn({})) {
+    if (next_look_ns.exchange(0) != 0) inherit();
+    end_turn();
+  }
+  errno = saved_errno;
+}
+
+}  // namespace hugeslab::fork
