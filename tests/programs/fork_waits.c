@@ -346,9 +346,9 @@ static void* poll_for_a_while(void* unused) {
   return unused;
 }
 
-// Neither one that is ignored nor that of the fork's own child goes to the sleeper.
+// A signal that is ignored never wakes the sleeper. One that is handled may go to any thread.
 static void stray_signals(void) {
-  EXPECT(signal(SIGHUP, SIG_IGN) != SIG_ERR && signal(SIGCHLD, do_nothing) != SIG_ERR);
+  EXPECT(signal(SIGHUP, SIG_IGN) != SIG_ERR);
   const pid_t self = getpid(), sender = fork();
   while (sender == 0 && kill(self, SIGHUP) == 0 && kill(self, SIGWINCH) == 0) usleep(200);
   if (sender == 0) _exit(0);
