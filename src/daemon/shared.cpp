@@ -89,12 +89,13 @@ os::Fd open_if_it_is(const fs::path& link, dev_t device, uint64_t inode) {
 
 uintptr_t format_shared(const os::Fd& file, const config::Plan& plan,
                         std::span<const lease::InstanceStatus> others) {
-  const auto unmap = [&](char* start) { munmap(start, plan.bytes()); };
-  const std::unique_ptr<char, decltype(unmap)> start(map_apart(file, plan.bytes(), others), unmap);
-  const auto parts = process::back_to_back(start.get(), plan);
+  char* const start = map_apart(file, plan.bytes(), others);
+  const auto unmap = [&](char* mapped) { munmap(mapped, plan.bytes()); };
+  const std::unique_ptr<char, decltype(unmap)> mapping(start, unmap);
+  const auto parts = process::back_to_back(start, plan);
   const auto cpus = process::assign_cpus(parts, os::read_topology());
   std::make_unique<heap::Heap>()->build(process::shared_shape(parts, cpus, plan.page_size));
-  return reinterpret_cast<uintptr_t>(start.get());
+  return reinterpret_cast<uintptr_t>(start);
 }
 
 void require_own_layout(const lease::ShareWish& wish) {
