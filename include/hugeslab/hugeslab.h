@@ -215,7 +215,7 @@ typedef struct hugeslab_core_stats {
   uint64_t core;  // the CPU's number
   uint64_t node;  // that serves it
   uint64_t cached_bytes;
-  uint64_t home_bytes;  // the SuperSlabs that it was the last to make its home in
+  uint64_t home_bytes;  // the SuperSlabs that it was the last to open a run in
   uint64_t home_free_bytes;
   uint64_t refills;
   uint64_t flushes;

@@ -11,6 +11,7 @@
 #include "os/log.hpp"
 #include "os/next.hpp"
 #include "process/arenas.hpp"
+#include "process/backing.hpp"
 
 extern "C" int __clone(int (*function)(void*), void* stack, int flags, void* argument, ...);
 
@@ -96,10 +97,13 @@ int copy_pool_pages(const Clone& clone) {
 
 int route(const Clone& clone) {
   if (clone.function == nullptr || clone.stack == nullptr) return clone.pass_on();  // EINVAL
+  if ((clone.flags & (CLONE_VM | CLONE_THREAD | CLONE_VFORK)) == CLONE_VM) fork::has_lodger = true;
   if ((clone.flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM) return share_memory(clone);
+  // An heir may move onto the pool at any moment, but not during a fork. So this is read first.
+  const bool may_move = process::may_inherit(process::malloc_arena) && !obstacle_to(clone);
   // On a shared arena too, which the child has to join.
   const bool on_pool = std::ranges::any_of(process::arenas(), &process::Arena::is_hugetlb);
-  if ((clone.flags & CLONE_VM) == 0 && on_pool) return copy_pool_pages(clone);
+  if ((clone.flags & CLONE_VM) == 0 && (may_move || on_pool)) return copy_pool_pages(clone);
   return clone.pass_on();
 }
 

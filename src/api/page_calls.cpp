@@ -81,7 +81,11 @@ int clear(void* start, size_t bytes, const Arena& arena) {
 
 int advise(void* start, size_t bytes, int advice) {
   Arena* const arena = arena_under(start, bytes);
-  if (arena == nullptr) return next_madvise.get()(start, bytes, advice);
+  if (arena == nullptr) {
+    const int result = next_madvise.get()(start, bytes, advice);
+    // An heir may have moved onto the pool since the look.
+    return arena_under(start, bytes) == nullptr ? result : advise(start, bytes, advice);
+  }
   switch (advice) {
     case MADV_DONTNEED:
     case MADV_DONTNEED_LOCKED:

@@ -24,6 +24,9 @@ constexpr char kRecord[] = "instances";
 constexpr ptrdiff_t kParallelRefills = 4;  // per arena, so that no arena waits for another
 constexpr auto kPauseAfterFailure = 5s;
 constexpr auto kExecTime = 2s;  // from the end of one program to the next one's request
+// An older process is a server, not a wrapper. The kernel or a device may go on using the pages
+// that it has lent them, so its next program gets fresh ones.
+constexpr auto kWrapperTime = 5s;
 constexpr auto kWorthReporting = 200ms;
 constexpr size_t kHoldersNamed = 8;
 
@@ -188,7 +191,7 @@ bool Inventory::reclaim(const Offer& offer) {
 // True if the lease has ended.
 bool Inventory::probe(Slot& slot) {
   if (slot.file ? !is_unmapped(slot.file) : is_held(slot.facts)) return false;
-  if (slot.lessee && is_running(slot.lessee->pidfd)) {
+  if (slot.lessee && slot.lessee->may_come_back()) {
     slot.lessee->unmapped = slot.lessee->unmapped.value_or(Clock::now());
     if (Clock::now() < *slot.lessee->unmapped + kExecTime) return false;
   }
@@ -352,11 +355,15 @@ bool Inventory::has_spare(const Offer& offer) const {
          }) > 1;
 }
 
+bool Inventory::Lessee::may_come_back() const {
+  return unmapped.value_or(Clock::now()) < since + kWrapperTime && is_running(pidfd);
+}
+
 // A pid is not used again while its process runs. Another user must not find this one's data.
 bool Inventory::Slot::is_kept_for(const Offer& offer, const Peer& peer,
                                   const lease::Wish& wish) const {
   return lessee && arena == offer.arena.name && facts.plan == offer.plan && facts.pid == peer.pid &&
-         facts.uid == peer.uid && lessee->layout == wish.layout && is_running(lessee->pidfd);
+         facts.uid == peer.uid && lessee->layout == wish.layout && lessee->may_come_back();
 }
 
 bool Inventory::may_resume(const Offer& offer, const Peer& peer, const lease::Wish& wish) const {

@@ -66,7 +66,10 @@ class Inventory {
     os::Fd pidfd;
     std::string layout;
     Loop::Watch on_exit = {};
+    Clock::time_point since = Clock::now();
     std::optional<Clock::time_point> unmapped = {};  // since when
+
+    bool may_come_back() const;
   };
 
   struct Slot {

@@ -37,6 +37,11 @@ Copy::Copy(Arena& arena) : arena(arena), view(guard_of(arena).view) {
 Copy::Copy(Arena& arena, const lease::Instance& instance) : arena(arena), view(nullptr) {
   lay_out();
   map(instance);
+  // The mark moves with the pages, so at no moment could a child share them.
+  if (instance.file && syscall(SYS_madvise, staging_, bytes_, MADV_DONTFORK) != 0) {
+    munmap(staging_, bytes_);
+    throw_errno("can't keep the instance from children");
+  }
 }
 
 void Copy::lay_out() {

@@ -10,6 +10,7 @@
 #include "os/host.hpp"
 #include "os/log.hpp"
 #include "os/movable.hpp"
+#include "os/no_cancellation.hpp"
 #include "process/backing.hpp"
 #include "process/holder.hpp"
 #include "process/lock.hpp"
@@ -48,6 +49,7 @@ bool is_in_arena(const void* address) {
 // From the copy until it is in place, nothing may write to the arena.
 const char* obstacle_to_move(const Hold& hold) {
   if (const char* const writer = os::outside_writer()) return writer;
+  if (has_lodger) return "a child of clone shares its memory";
   for (const heap::NodeMemory& part : malloc_arena.parts()) {
     if (const char* const unlike = os::unlike_pages(part.arena)) return unlike;
   }
@@ -66,6 +68,9 @@ const char* try_to_move(Copy& copy, const lease::Instance& instance) {
       os::die("can't move the heap: %m. Raise vm.max_map_count.");
     process::note_backing(malloc_arena, instance);
     malloc_arena.is_child = false;
+    // In place: a new one could belong to an arena of mallctl's, and go when that is reset.
+    auto& choice = const_cast<process::Choice&>(*malloc_arena.choice);
+    choice.lazy = choice.for_child = false;
   }
   if (hold.is_in_force()) hold.end();
   return obstacle;
@@ -86,9 +91,6 @@ void move_onto_arena() {
   }
   if (obstacle != nullptr) throw Error(std::string(obstacle) + '.');
 
-  auto* const choice = new process::Choice(*arena.choice);
-  choice->lazy = choice->for_child = false;
-  arena.choice = choice;
   if (settings.when_full == config::WhenFull::kFail) {
     for (heap::Node* node : arena.heap.nodes()) node->growth.close();
   }
@@ -125,6 +127,7 @@ bool is_next_in_line() {
 void become_heir() {
   // The child of a vfork would make its parent one.
   if (!process::may_inherit(malloc_arena) || is_memory_shared()) return;
+  const os::NoCancellation no_cancellation;
   first_heir = process::Identity::of_self();
   since_ns = os::now_ns();
   next_look_ns = since_ns;
@@ -137,6 +140,7 @@ void look_for_holder() {
   const int64_t wait = std::clamp((now - since_ns) / 16, kShortestWaitNs, kLongestWaitNs);
   if (!next_look_ns.compare_exchange_strong(due, now + wait)) return;
 
+  const os::NoCancellation no_cancellation;
   const int saved_errno = errno;
   // No waiting for the turn: this thread may have it, and be allocating for a fork.
   if (is_next_in_line() && take_turn({})) {

@@ -1,6 +1,5 @@
 #include "fork/sharing.hpp"
 
-#include <atomic>
 #include <cerrno>
 
 #include "os/rseq.hpp"
@@ -19,6 +18,8 @@ bool set_registered(bool registered) {
 
 }  // namespace
 
+constinit std::atomic<bool> has_lodger;
+
 bool begin_sharing() {
   ++sharers;
   return set_registered(false);
@@ -30,6 +31,10 @@ void end_sharing(bool register_again) {
 }
 
 bool is_memory_shared() { return sharers > 0; }
-void forget_sharing() { sharers = 0; }
+
+void forget_sharing() {
+  sharers = 0;
+  has_lodger = false;
+}
 
 }  // namespace hugeslab::fork

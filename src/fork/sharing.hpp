@@ -4,6 +4,8 @@
 // the child's calls go straight to the runs.
 #pragma once
 
+#include <atomic>
+
 namespace hugeslab::fork {
 
 // Around the life of such a child. The first returns whether the thread was registered, which the
@@ -13,6 +15,10 @@ void end_sharing(bool register_again);
 
 // Whether any thread is between the two.
 bool is_memory_shared();
+
+// Whether a child that is no thread, and so can't be held still, may be living in this memory.
+extern constinit std::atomic<bool> has_lodger;
+
 void forget_sharing();  // in the child of a fork
 
 }  // namespace hugeslab::fork

@@ -70,7 +70,6 @@ class Growth {
   bool is_mapped(size_t tile) const { return mapped_[tile / kTilesPerSuperSlab]; }
   const Relaxed<bool>* mapped() const { return mapped_; }  // by SuperSlab
   size_t bytes() const { return bytes_; }
-  size_t peak_bytes() const { return peak_bytes_; }
   // No SuperSlab between these two has ever been mapped.
   size_t bottom_end() const { return bottom_end_; }
   size_t top_start() const { return zone.tile_count() / kTilesPerSuperSlab - top_count_; }

@@ -51,7 +51,8 @@ struct Mapping {
 
 // A ring may lie in the program's own memory, and then it has no mapping to show it.
 bool may_have_io_uring() {
-  const long folder = syscall(SYS_openat, AT_FDCWD, "/proc/self/fd", O_DIRECTORY | O_CLOEXEC);
+  const long folder =
+      syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/fd", O_DIRECTORY | O_CLOEXEC);
   alignas(dirent64) char entries[2048];
   bool found = false;
   long bytes = 0;

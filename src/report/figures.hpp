@@ -25,7 +25,7 @@
   ROW(active_bytes,           kUnlisted, "Runs and large blocks.") \
   ROW(grown_reach_bytes,      kUnlisted, "The most that growth has spanned, holes included.") \
   ROW(refills,                kUnlisted, "Batches that fronts have taken.") \
-  ROW(flushes,                kUnlisted, "Batches that fronts have given back.")
+  ROW(flushes,                kUnlisted, "Frees that the fronts did not take.")
 
 // Of an arena, and counted by its heap.
 #define HUGESLAB_HEAP_FIGURES(ROW) \

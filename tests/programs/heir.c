@@ -5,12 +5,14 @@
 //   successor         starts its own program on the remaining steps
 //   worker, helper    forks; the helper leaves the session
 //   threads           starts threads that write to the heap without rest
-//   uring, aio, guard, heap_stack   does something that rules out moving the heap
+//   cancelled         starts a thread that allocates with a cancellation pending
+//   uring, aio, guard, heap_stack, lodger   does something that rules out moving the heap
 //
 // After `successor`, `worker` and `helper`, the parent waits to be killed.
 #include <linux/aio_abi.h>
 #include <linux/io_uring.h>
 #include <poll.h>
+#include <sched.h>
 #include <spawn.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -32,6 +34,17 @@ static void* count(void* unused) {
     free(malloc(pass % 5000));
   }
   return unused;
+}
+
+static void* allocate_while_cancelled(void* unused) {
+  EXPECT(pthread_cancel(pthread_self()) == 0);
+  while (!ending) free(malloc(1 << 20));
+  return unused;
+}
+
+static int lodge(void* unused) {
+  while (!ending) syscall(SYS_sched_yield);
+  return unused != NULL;
 }
 
 static void stay_if(bool is_parent) {
@@ -58,6 +71,12 @@ static void take(char** steps) {
   } else if (strcmp(step, "threads") == 0) {
     while (thread_count < kThreads)
       EXPECT(pthread_create(&threads[thread_count++], NULL, count, NULL) == 0);
+  } else if (strcmp(step, "cancelled") == 0) {
+    EXPECT(pthread_create(&threads[thread_count++], NULL, allocate_while_cancelled, NULL) == 0);
+  } else if (strcmp(step, "lodger") == 0) {
+    static char stack[kPage];
+    EXPECT(clone(lodge, stack + kPage, CLONE_VM | CLONE_SETTLS, NULL, NULL,
+                 __builtin_thread_pointer(), NULL) > 0);
   } else if (strcmp(step, "uring") == 0) {
     EXPECT(syscall(SYS_io_uring_setup, 4, &(struct io_uring_params){0}) >= 0);
   } else if (strcmp(step, "aio") == 0) {

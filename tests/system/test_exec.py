@@ -53,6 +53,22 @@ os.execv("/bin/cat", ["cat"])
     assert MARKER.encode() not in content and content.count(0) > 0.98 * len(content)
 
 
+def test_what_a_server_has_lent_a_pipe_outlasts_its_exec(daemon, spawn):
+    served = daemon(arena_toml("a", instances=2, **SIZE))
+    script = """
+import ctypes, os, time
+libc = ctypes.CDLL(None)
+lent = ctypes.create_string_buffer(b"x" * 4096)
+source, sink = os.pipe()
+assert libc.vmsplice(sink, (ctypes.c_size_t * 2)(ctypes.addressof(lent), 4096), 1, 0) == 4096
+os.dup2(source, 0)
+time.sleep(5.2)
+os.execv("/usr/bin/head", ["head", "-c", "4096"])
+"""
+    server = spawn([sys.executable, "-Sc", script], env=served.environment())
+    assert server.communicate(timeout=30)[0] == "x" * 4096
+
+
 def test_another_user_gets_another_instance(build, daemon, spawn, nobody):
     served = daemon(arena_toml("a", users=["root", "nobody"], **SIZE))
     filled = inodes(served)

@@ -56,7 +56,9 @@ def pool_bytes_of(pid):
 
 
 @pytest.mark.parametrize("backing", ["reserved", "hugetlb"])
-@pytest.mark.parametrize("steps", ["daemon", "by_hand", "helper threads", "successor threads"])
+@pytest.mark.parametrize(
+    "steps", ["daemon", "by_hand", "by_hand cancelled", "helper threads", "successor threads"]
+)
 def test_it_gets_the_arena_and_a_restart_gets_one_too(
     build, arena, spawn, server, nobody, backing, steps
 ):
@@ -134,7 +136,13 @@ def test_the_last_instance_is_left_for_a_restart(build, arena, spawn, server, ba
 
 @pytest.mark.parametrize(
     "step, cause",
-    [("uring", "io_uring"), ("aio", "AIO"), ("guard", "mprotect"), ("heap_stack", "stack")],
+    [
+        ("uring", "io_uring"),
+        ("aio", "AIO"),
+        ("guard", "mprotect"),
+        ("heap_stack", "stack"),
+        ("lodger", "clone"),
+    ],
 )
 def test_a_heap_that_cannot_move_stays_and_says_why(daemon, server, step, cause):
     served = daemon(arena_toml("a", instances=2, **SIZE))
