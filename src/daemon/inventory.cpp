@@ -192,8 +192,9 @@ bool Inventory::reclaim(const Offer& offer) {
 bool Inventory::probe(Slot& slot) {
   if (slot.file ? !is_unmapped(slot.file) : is_held(slot.facts)) return false;
   if (slot.lessee && slot.lessee->may_come_back()) {
-    slot.lessee->unmapped = slot.lessee->unmapped.value_or(Clock::now());
-    if (Clock::now() < *slot.lessee->unmapped + kExecTime) return false;
+    const Clock::time_point unmapped = slot.lessee->unmapped.value_or(Clock::now());
+    slot.lessee->unmapped = unmapped;
+    if (Clock::now() < unmapped + kExecTime) return false;
   }
   log(LOG_INFO, "arena \"{}\": the lease of {} has ended", slot.arena, holder(slot.facts));
   slot.closes.reset();
