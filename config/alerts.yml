@@ -38,7 +38,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.command }} is out of memory in arena {{ $labels.arena }}."
-          description: Raise the arena's size, or set when_full = "grow".
+          description: Raise the arena's size or, unless it is shared, set when_full = "grow".
 
       # A drain comes before each growth and each failure, so it is news only without those.
       - alert: HugeslabArenaDrains

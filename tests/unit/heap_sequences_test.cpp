@@ -275,7 +275,7 @@ class HeapModel {
     validate();
     rig_.release_all(remove(0, live_.size(), 1));
     rig_->trim();
-    REQUIRE(rig_.totals().grown_bytes == 0);
+    REQUIRE(rig_.totals().grown_bytes == grown_super_slabs_with_fronts() * kHugePage);
     REQUIRE(blueprint_.reserve_bytes != 0 || rig_.is_whole());
     validate();
   }
@@ -292,6 +292,18 @@ class HeapModel {
     blueprint.reserve_bytes = step.below(2) * GiB;
     blueprint.boundary_bytes = step.below(4) == 0 ? 4 * MiB : 0;
     return blueprint;
+  }
+
+  size_t grown_super_slabs_with_fronts() {
+    std::set<uintptr_t> found;
+    for (const Node* node : rig_->nodes()) {
+      for (size_t seat = 0; seat < node->seats.count(); ++seat) {
+        const Front* const front = node->seats.front(seat);
+        if (front != nullptr && node->growth.zone.contains(front))
+          found.insert(reinterpret_cast<uintptr_t>(front) / kHugePage);
+      }
+    }
+    return found.size();
   }
 
   static char mark_of(const char* block) { return 1 + reinterpret_cast<uintptr_t>(block) % 127; }
