@@ -29,7 +29,7 @@ heap::Heap the_heap;
 
 struct HeapCalls {
   static constexpr bool kReal = true;
-  static void* allocate(size_t size) { return the_heap.allocate_small(heap::class_of(size)); }
+  static void* allocate(size_t size) { return the_heap.allocate_small(size); }
   static void free(void* block) {
     if (!the_heap.release(block)) fail("the heap disowned a block");
   }

@@ -76,7 +76,7 @@ void* allocate(const heap::Request& request, process::Arena* arena) noexcept {
 void* allocate_slowly(size_t size) noexcept {
   if (size <= heap::kMaxSmall && process::serving.load(std::memory_order_acquire)) [[likely]] {
     fork::inherit_if_due();
-    void* block = malloc_arena.heap.allocate_small(heap::class_of(size));
+    void* block = malloc_arena.heap.allocate_small(size);
     note_allocation(block, size);
     block = assign_owner(block);
     return block != nullptr ? block : out_of_memory(size, heap::kMinAlignment);

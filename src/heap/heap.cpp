@@ -82,10 +82,10 @@ void* Heap::allocate(const Request& request) {
   return block;
 }
 
-void* Heap::allocate_small(unsigned tag) {
+void* Heap::allocate_small(size_t size) {
   Front* const front = front_here();
-  void* const block = front != nullptr ? pop_or_refill(*front, tag) : nullptr;
-  return block != nullptr ? block : allocate({.size = kClasses[tag].size});
+  void* const block = front != nullptr ? pop_or_refill(*front, class_of(size)) : nullptr;
+  return block != nullptr ? block : allocate({.size = size});
 }
 
 void* Heap::allocate_at_once(const Request& request) {

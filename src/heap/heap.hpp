@@ -71,7 +71,7 @@ class Heap {
 
   // Null when the heap is full. These leave errno alone.
   void* allocate(const Request& request);
-  void* allocate_small(unsigned tag);
+  void* allocate_small(size_t size);
   // False if the block is not in this heap. Aborts on a misuse that it happens to see.
   bool release(void* block);
 

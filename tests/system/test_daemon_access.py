@@ -89,7 +89,8 @@ def test_userfaultfd_goes_only_to_the_users_of_an_arena_that_grants_it(daemon):
 
 def test_a_daemon_that_has_no_userfaultfd_to_grant_says_so(daemon, nobody):
     d = daemon(SMALL + "grant_userfaultfd = true", ready=False, **nobody)
-    wait_until(lambda: "forks pause their other threads" in d.log(), "it has read the file")
+    d.process.wait(30)  # the folder of its socket is not this user's
+    assert "forks pause their other threads" in d.log()
     assert "toml:1: " in d.log() and "can't open /dev/userfaultfd: Permission denied" in d.log()
 
 

@@ -71,8 +71,7 @@ class Rig {
   void* allocate(size_t size) {
     if (size > kMaxSmall) return allocate({.size = size});
     void* block = nullptr;
-    return heap_->try_allocate(class_of(size), block) ? block
-                                                      : heap_->allocate_small(class_of(size));
+    return heap_->try_allocate(class_of(size), block) ? block : heap_->allocate_small(size);
   }
   void* allocate(const Request& request) { return heap_->allocate(request); }
 
