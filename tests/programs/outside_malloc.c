@@ -29,7 +29,7 @@ int main(int argc, char** argv) {
   char* const pool =
       mmap(NULL, kPoolBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   EXPECT(pool != MAP_FAILED);
-  static char* grown[kPoolBytes / 2 / 4096];  // small blocks, which growth has on huge pages
+  static char* grown[(48 << 20) / 4096];  // small blocks, which growth has on huge pages
   for (size_t at = 0; at < sizeof grown / sizeof *grown; ++at)
     EXPECT((grown[at] = malloc(4096)) != NULL);
   long stack = 0;

@@ -12,7 +12,7 @@ from command import Tenant, hugeslab, status
 from harness import wait_until
 
 # Offsets in src/report/layout.hpp.
-VERSION, SIZE, SHAPE, ARENA_COUNT, FIRST_HEAP = 8, 12, 48, 64, 1000
+VERSION, SIZE, SHAPE, ARENA_COUNT, FIRST_HEAP = 8, 12, 48, 64, 1008
 WORD = struct.Struct("<Q")
 
 
