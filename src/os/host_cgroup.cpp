@@ -47,8 +47,9 @@ std::vector<CgroupLimit> limits(const std::vector<Hierarchy>& hierarchies,
     if (!group.ends_with('/')) group += '/';
 
     for (; group.starts_with('/'); group.resize(group.rfind('/') + 1)) {
+      const std::string folder = hierarchy.mount + group;
       for (const std::string& counter : counters) {
-        const std::string stem = hierarchy.mount + group + counter;
+        const std::string stem = folder + counter;
         const auto bytes = read_bytes(stem + hierarchy.limit);
         if (!bytes) continue;
         const size_t used = read_bytes(stem + hierarchy.usage).value_or(0);

@@ -63,7 +63,7 @@ int ThreadList::next() {
 template <class Visit>
 bool ThreadList::read_lines(int name, const char* file, Visit visit) const {
   char path[32] = {};
-  std::memcpy(std::to_chars(path, path + 16, name).ptr, file, std::strlen(file));
+  std::memcpy(std::to_chars(path, path + 16, name).ptr, file, std::strlen(file) + 1);
   return os::read_lines(folder_, path, visit);
 }
 

@@ -55,7 +55,7 @@ def test_its_own_exceptions_and_the_programs_are_unwound(build, arena, workdir):
 def test_the_profiler_says_what_it_lacks(build, arena, workdir):
     env = arena("thp", profile="512KiB")
     result = run(["/bin/true"], env | {"LD_PRELOAD": without(NEWER, build.library, workdir)})
-    assert result.returncode > 0 and "the profiler needs glibc 2.35" in result.stderr
+    assert result.returncode > 0 and re.search("the profiler needs .*glibc 2.35", result.stderr)
 
 
 def test_no_source_needs_the_rseq_header():

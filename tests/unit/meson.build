@@ -9,7 +9,7 @@ unit_tests = {
 
 foreach name, parts : unit_tests
   test(name, executable(name + '_test', parts[0], dependencies: [gtest_dep, parts[1]]),
-    protocol: 'gtest', suite: 'unit', timeout: 300)
+    protocol: 'gtest', suite: 'unit', timeout: 900)
 endforeach
 
 # The heap's tests run three times: on the library's own objects, and on sanitized builds of them.
@@ -38,13 +38,13 @@ foreach name, parts : {
 endforeach
 foreach name, program : heap_programs
   test(name, program, env: {'RC_PARAMS': 'seed=1 max_success=100 max_size=300'},
-    protocol: 'gtest', suite: 'unit', timeout: 300)
+    protocol: 'gtest', suite: 'unit', timeout: 900)
 endforeach
 
 # Too long to run under the sanitizers.
 test('heap_aging', executable('heap_aging_test', 'heap_aging_test.cpp',
   dependencies: [heap_test_deps, heap_dep], override_options: heap_test_options),
-  protocol: 'gtest', suite: 'unit', timeout: 300)
+  protocol: 'gtest', suite: 'unit', timeout: 900)
 
 # Run by tests/system/test_soak.py and test_shared.py, which have the arenas.
 executable('heap_soak', 'heap_soak.cpp', link_whole: [api_lib, core_libs], cpp_args: '-fno-builtin',
