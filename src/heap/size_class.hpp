@@ -126,18 +126,17 @@ constexpr unsigned tag_for(size_t size, size_t alignment) {
 
 // The same without a branch, where both the size and the alignment are under this.
 inline constexpr size_t kQuicklyAligned = 4 * KiB;
-inline constexpr unsigned kAlignedSteps = kQuicklyAligned / kMinAlignment;
 [[gnu::visibility("hidden")]] inline constexpr auto kClassByAlignment = [] {
-  std::array<uint8_t, std::countr_zero(kQuicklyAligned) * kAlignedSteps> table = {};
-  for (size_t at = 0; at < table.size(); ++at) {
-    table[at] = tag_for((at % kAlignedSteps + 1) * kMinAlignment, size_t{1} << at / kAlignedSteps);
-  }
+  std::array<uint8_t, kQuicklyAligned> table = {};
+  for (size_t at = 0; at < table.size(); ++at)
+    table[at] = tag_for((at | (kMinAlignment - 1)) + 1, size_t{1} << at % kMinAlignment);
   return table;
 }();
 
+// The alignment's logarithm takes the place of the size's lowest bits.
 constexpr unsigned aligned_class_of(size_t size, size_t alignment) {
-  const unsigned row = __builtin_ctzl(alignment) * kAlignedSteps;
-  return kClassByAlignment[row + static_cast<unsigned>((size - 1) / kMinAlignment)];
+  const unsigned step = (size - 1) & (kQuicklyAligned - kMinAlignment);
+  return kClassByAlignment[step | static_cast<unsigned>(__builtin_ctzl(alignment))];
 }
 
 // A large block has a tile more, for its colour, and an odd number of tiles, which spreads a row of
