@@ -77,6 +77,7 @@ template <class Prepare>
 Result on_threads(const Options& options, unsigned count, unsigned fixed_rounds, Prepare prepare) {
   Schedule schedule(options, fixed_rounds);
   double seconds = 0;
+  // NOLINTNEXTLINE(bugprone-exception-escape): a failed load may as well end here.
   std::barrier prepared(count, [&]() noexcept { schedule.start(); });
   std::barrier finished(count, [&]() noexcept { seconds = schedule.since_warm_up(); });
   std::vector<Result> results(count);

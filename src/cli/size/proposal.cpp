@@ -12,12 +12,16 @@ namespace {
 
 constexpr unsigned kNearlyFull = 85;  // in percent, as in config/alerts.yml
 
+// How far runs and caches differ from one trial to the next, however small the heap.
+constexpr size_t kDrift = 1280 * KiB;
+
 bool has_family(const Program& program) { return program.has_workers || program.daemonizes; }
 
 }  // namespace
 
 size_t with_headroom(size_t need, unsigned headroom) {
-  return round_up(need * (100 + headroom) / 100, kHugePage);
+  const size_t under_alert = headroom >= kUsualHeadroom ? (need + kDrift) * 100 / kNearlyFull : 0;
+  return round_up(std::max(need * (100 + headroom) / 100, under_alert), kHugePage);
 }
 
 Proposal::Proposal(Draft draft, const config::Config& file, unsigned headroom)
@@ -56,7 +60,7 @@ Draft::Table& Proposal::resize(const std::string& arena, const std::string& whos
   Draft::Table& table = draft_.table_of(arena);
   table.comment = fmt::format(
       "{} needed {} at its peak, metadata included.\n"
-      "This is that plus {}% headroom, in whole huge pages.",
+      "This is that plus at least {}% headroom, in whole huge pages.",
       whose, config::format_size(need), headroom_);
   if (100 * need > kNearlyFull * size) {
     table.comment += "\nWith so little, HugeslabArenaNearlyFull will fire.";
