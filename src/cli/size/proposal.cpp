@@ -12,7 +12,7 @@ namespace {
 
 constexpr unsigned kNearlyFull = 85;  // in percent, as in config/alerts.yml
 
-// How far runs and caches differ from one trial to the next, however small the heap.
+// How far runs and caches may differ from one trial to the next, which tells in a small heap.
 constexpr size_t kDrift = 1280 * KiB;
 
 bool has_family(const Program& program) { return program.has_workers || program.daemonizes; }
@@ -20,7 +20,8 @@ bool has_family(const Program& program) { return program.has_workers || program.
 }  // namespace
 
 size_t with_headroom(size_t need, unsigned headroom) {
-  const size_t under_alert = headroom >= kUsualHeadroom ? (need + kDrift) * 100 / kNearlyFull : 0;
+  const size_t drifted = need + std::min(need / 8, kDrift);
+  const size_t under_alert = headroom >= kUsualHeadroom ? drifted * 100 / kNearlyFull : 0;
   return round_up(std::max(need * (100 + headroom) / 100, under_alert), kHugePage);
 }
 
