@@ -20,35 +20,44 @@ namespace hugeslab::os::arch {
 
 inline constexpr uint32_t kRseqSignature = 0xd428bc00;  // brk #0x45e0
 
-// Arms a section that runs from the label 1 to the label 2, which follows the committing store. Its
-// abort label lies in the function, whose unwind entry covers it.
-#define HUGESLAB_ARM                                   \
-  ".pushsection .data.rel.ro.rseq, \"aw?\"\n"          \
-  ".balign 32\n"                                       \
-  "3: .quad 0, 1f, 2f - 1f, 4f\n" /* struct rseq_cs */ \
-  ".popsection\n"                                      \
-  "b 0f\n"                                             \
-  ".inst %c[signature]\n"                              \
-  "4: b %l[missed]\n"                                  \
-  "0: adrp %[scratch], 3b\n"                           \
-  "add %[scratch], %[scratch], :lo12:3b\n"             \
-  "str %[scratch], [%[rseq], %c[rseq_cs]]\n"
+// Arms a section that runs from the label 1 to the label 2, which follows the committing store.
+//
+// A signal that aborts it finds the thread at a jump outside its function. To an unwinder that is a
+// frame of no size, which returns to the jump's target: the word after the rseq_cs in x17.
+#define HUGESLAB_ARM                          \
+  ".pushsection .data.rel.ro.rseq, \"aw?\"\n" \
+  ".balign 32\n"                              \
+  "3: .quad 0, 1f, 2f - 1f, 4f, %l[missed]\n" \
+  ".popsection\n"                             \
+  ".pushsection .text.rseq_abort, \"ax?\"\n"  \
+  ".balign 4\n"                               \
+  ".inst %c[signature]\n"                     \
+  ".cfi_startproc\n"                          \
+  ".cfi_signal_frame\n"                       \
+  ".cfi_return_column 17\n"                   \
+  ".cfi_escape 0x10, 17, 2, 0x81, 32\n"       \
+  "4: b %l[missed]\n"                         \
+  ".cfi_endproc\n"                            \
+  ".popsection\n"                             \
+  "adrp x17, 3b\n"                            \
+  "add x17, x17, :lo12:3b\n"                  \
+  "str x17, [%[rseq], %c[rseq_cs]]\n"
 
 // Opens one, and leaves the CPU's front in %[front].
-#define HUGESLAB_BEGIN(cpu)              \
-  HUGESLAB_ARM                           \
-  "1: ldrsw %[" #cpu                     \
-  "], [%[rseq], %c[cpu_id]]\n"           \
-  "ldr %[front], [%[distances], %[" #cpu \
-  "], lsl 3]\n"                          \
+#define HUGESLAB_BEGIN(cpu)                  \
+  HUGESLAB_ARM                               \
+  "1: ldrsw %[" #cpu                         \
+  "], [%[rseq], %c[cpu_id]]\n"               \
+  "add %[front], %[fronts], %[" #cpu         \
+  "], lsl 3\n"                               \
+  "ldr %[front], [%[front], %c[distance]]\n" \
   "add %[front], %[fronts], %[front]\n"
 
 #define HUGESLAB_AREA                                                \
   [rseq] "r"(static_cast<char*>(__builtin_thread_pointer()) + area), \
       [signature] "i"(size_t{kRseqSignature}), [rseq_cs] "i"(kRseqCs), [cpu_id] "i"(kCpuId)
-#define HUGESLAB_INPUTS                \
-  HUGESLAB_AREA, [fronts] "r"(fronts), \
-      [distances] "r"(static_cast<char*>(fronts) + kAt.distances), [top] "i"(kAt.stacks)
+#define HUGESLAB_INPUTS \
+  HUGESLAB_AREA, [fronts] "r"(fronts), [distance] "i"(kAt.distances), [top] "i"(kAt.stacks)
 
 template <Offsets kAt>
 [[gnu::always_inline]] inline bool pop(ptrdiff_t area, void* fronts, size_t tag, void*& block) {
@@ -61,13 +70,12 @@ template <Offsets kAt>
       "cbz %[block], %l[missed]\n"
       "sub %w[scratch], %w[scratch], 1\n"
       "str %w[scratch], [%[stack], %c[top]]\n"
-      // The fourth block from here will be written too. Any other word does no harm.
-      "2: sub %[front], %[front], 24\n"
-      "ldr %[scratch], [%[front], %[scratch], lsl 3]\n"
+      // The next block will be written too. Any other word does no harm.
+      "2: ldr %[scratch], [%[front], %[scratch], lsl 3]\n"
       "prfm pstl1keep, [%[scratch]]\n"
       : [front] "=&r"(front), [scratch] "=&r"(scratch), [stack] "=&r"(stack), [block] "=&r"(block)
       : HUGESLAB_INPUTS, [tag] "r"(tag)
-      : "memory"
+      : "x17", "memory"
       : missed);
   return true;
 missed:
@@ -100,7 +108,7 @@ template <Offsets kAt>
       : [front] "=&r"(front), [tile] "+&r"(tile), [cpu] "=&r"(cpu),
         [tag] "=&r"(tag), [scratch] "=&r"(scratch), [bound] "=&r"(bound), [stack] "=&r"(stack)
       : HUGESLAB_INPUTS, [block] "r"(block), [first_tile] "i"(kAt.first_tile), [tags] "i"(kAt.tags)
-      : "cc", "memory"
+      : "x17", "cc", "memory"
       : missed, full);
   asm volatile("");  // GCC before 12.4 may misplace the outputs of a goto that ends a block
   return Pushed::kYes;
@@ -141,7 +149,7 @@ template <Offsets kAt>
                       [count] "+&r"(count), [from] "+&r"(from), [to] "+&r"(to)
                     : HUGESLAB_INPUTS, [expected] "r"(expected), [tag] "r"(tag),
                       [old_top] "r"(old_top), [new_top] "r"(new_top)
-                    : "cc", "memory"
+                    : "x17", "cc", "memory"
                     : missed);
   return true;
 missed:
@@ -161,7 +169,7 @@ missed:
                     "2:\n"
                     : [scratch] "=&r"(scratch)
                     : HUGESLAB_AREA, [cpu] "r"(cpu), [amount] "r"(amount), [count] "r"(count)
-                    : "cc", "memory"
+                    : "x17", "cc", "memory"
                     : missed);
   return true;
 missed:
