@@ -42,6 +42,13 @@ struct Found {
 inline constexpr size_t kCpuId = 4;
 inline constexpr size_t kRseqCs = 8;
 
+// Without optimization, Clang mixes up the outputs of an asm goto at its labels.
+#if defined(__clang__) && !defined(__OPTIMIZE__)
+inline constexpr Pushed kOnFull = Pushed::kNo;
+#else
+inline constexpr Pushed kOnFull = Pushed::kFull;
+#endif
+
 }  // namespace hugeslab::os::arch
 
 #if defined(__clang__) && __clang_major__ < 17

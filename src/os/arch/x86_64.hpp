@@ -102,7 +102,7 @@ template <Offsets kAt>
   return Pushed::kYes;
 full:
   found = {area, front, tile, cpu, tag};
-  return Pushed::kFull;
+  return kOnFull;
 missed:
   return Pushed::kNo;
 }
