@@ -140,6 +140,18 @@ def limited(pool, children):
 
 
 @pytest.fixture
+def config(workdir):
+    """config(toml) writes a file whose daemon has a private socket, and returns its path."""
+
+    def write(toml):
+        path = workdir / "f.toml"
+        path.write_text(f'{toml}[daemon]\nsocket = "{workdir}/sock"\n')
+        return path
+
+    return write
+
+
+@pytest.fixture
 def daemon(build, workdir, pool):
     """daemon(toml) starts a private hugeslabd on [arena.NAME] tables, and returns it ready."""
     with contextlib.ExitStack() as cleanup:

@@ -13,16 +13,6 @@ from harness import arena_toml
 EXAMPLES = sorted((Path(__file__).resolve().parents[2] / "config").glob("*.toml"))
 
 
-@pytest.fixture
-def config(workdir):
-    def write(toml):
-        path = workdir / "f.toml"
-        path.write_text(f'{toml}[daemon]\nsocket = "{workdir}/sock"\n')
-        return path
-
-    return write
-
-
 def doctor(command, config, *, expect=0, wrapper=(), **options):
     """What is not ok, by topic."""
     words = [*wrapper, command, "doctor", "--json", "--config", config]

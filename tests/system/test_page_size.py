@@ -52,16 +52,6 @@ def large_pool(pool, children):
     large.restore()
 
 
-@pytest.fixture
-def config(workdir):
-    def write(toml):
-        path = workdir / "f.toml"
-        path.write_text(f'{toml}[daemon]\nsocket = "{workdir}/sock"\n')
-        return path
-
-    return write
-
-
 def kernel_pages_of(pid):
     """The sizes of page, in bytes, that the kernel shows for the arena's mappings."""
     smaps = Path(f"/proc/{pid}/smaps").read_text()
