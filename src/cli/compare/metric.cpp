@@ -81,7 +81,7 @@ double Metric::value_of(const std::string& captured, const std::string& followin
   // Some loads print 900us in one run and 1.1ms in the next.
   const std::string after = word_at(following).first;
   const std::string outside = unit.empty() && units().contains(after) ? after : "";
-  if (unit_outside_.value_or(outside) != outside) {
+  if (unit_outside_.has_value() && *unit_outside_ != outside) {
     throw Error(
         fmt::format("the unit after --metric '{}' changed from {:?} to {:?}. Take the "
                     "unit into the group, as in '([0-9.]+ ?[a-zA-Z]*)'.",
