@@ -82,7 +82,7 @@ void Attempt::prepare() {
   }
   threaded_ = has_other_threads();
   if (threaded_ && (terms_.clone_flags & CLONE_VFORK) == 0) keep_child_back();
-  pause_.emplace(copies(), threaded_);
+  pause_.prepare(copies(), threaded_);
   if (threaded_ && !handover_.emplace(copies()).prepare(terms_.clone_flags)) handover_.reset();
   if (!handover_) std::ranges::for_each(copies(), &Copy::fault_in);
   state_ = State::kReady;
@@ -94,7 +94,7 @@ pid_t Attempt::at_clone(const os::ForkCall& call) {
   std::optional<pid_t> pid = handover_ ? handover_->fork(call) : std::nullopt;
   if (!pid) {
     handover_.reset();
-    pid = pause_->fork(call);
+    pid = pause_.fork(call);
   }
   state_ = !pid ? State::kRefused : *pid < 0 ? State::kFailed : State::kForked;
   if (pid == 0) install_copies();
@@ -113,13 +113,13 @@ bool Attempt::begin_pause() {
   if (refuses_stack()) return false;
   // glibc takes this lock later, so no held thread may have it.
   if (terms_.locks_streams) wait_with_program_signals(_IO_list_lock);
-  if (pause_->begin(kFirstPatienceNs << std::min(terms_.void_so_far, kMostDoublings))) return true;
+  if (pause_.begin(kFirstPatienceNs << std::min(terms_.void_so_far, kMostDoublings))) return true;
   if (terms_.locks_streams) _IO_list_unlock();
   return false;
 }
 
 void Attempt::start_untrapped_child() {
-  if (state_ != State::kCopied || !pause_->end(true)) _exit(EX_OSERR);
+  if (state_ != State::kCopied || !pause_.end(true)) _exit(EX_OSERR);
   install_copies();
 }
 
@@ -154,7 +154,7 @@ void Attempt::end_untrapped(bool in_child) {
   if (os::clear_child_trap() && in_child) start_untrapped_child();
   if (state_ == State::kRefused) return;
   HUGESLAB_ASSERT(state_ == State::kCopied);
-  state_ = in_child || pause_->end(false) ? State::kForked : State::kVoid;
+  state_ = in_child || pause_.end(false) ? State::kForked : State::kVoid;
   if (terms_.locks_streams && in_child) _IO_list_resetlock();
   if (terms_.locks_streams && !in_child) _IO_list_unlock();
 }

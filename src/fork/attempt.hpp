@@ -52,7 +52,7 @@ class Attempt {
   bool threaded_ = false;
   bool untrapped_ = false;
   std::optional<Handover> handover_;
-  std::optional<Pause> pause_;
+  Pause pause_;
   size_t count_ = 0;
   union {
     Copy copies_[kMaxArenas];

@@ -14,6 +14,13 @@ Pause::~Pause() {
   if (verdict_ != nullptr) munmap(verdict_, sizeof *verdict_);
 }
 
+void Pause::prepare(std::span<Copy> copies, bool threaded) {
+  HUGESLAB_ASSERT(state_ == State::kNew);
+  copies_ = copies;
+  threaded_ = threaded;
+  state_ = State::kReady;
+}
+
 std::optional<pid_t> Pause::fork(const os::ForkCall& call) {
   if (!hold_and_copy()) return std::nullopt;
   const pid_t pid = call();
@@ -22,7 +29,7 @@ std::optional<pid_t> Pause::fork(const os::ForkCall& call) {
 }
 
 bool Pause::hold_and_copy() {
-  HUGESLAB_ASSERT(state_ == State::kNew);
+  HUGESLAB_ASSERT(state_ == State::kReady);
   if (threaded_ && !hold_.begin()) return false;
   state_ = State::kCopied;
   copy_since_ns_ = os::now_ns();

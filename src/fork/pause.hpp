@@ -12,9 +12,11 @@ namespace hugeslab::fork {
 
 class Pause {
  public:
-  Pause(std::span<Copy> copies, bool threaded) : copies_(copies), threaded_(threaded) {}
+  Pause() = default;
   Pause(const Pause&) = delete;
   ~Pause();
+
+  void prepare(std::span<Copy> copies, bool threaded);
 
   // Makes the call and returns as it does, with the copies filled. Nothing if it is refused.
   std::optional<pid_t> fork(const os::ForkCall& call);
@@ -26,14 +28,14 @@ class Pause {
   bool end(bool in_child);
 
  private:
-  enum class State { kNew, kCopied, kEnded };
+  enum class State { kNew, kReady, kCopied, kEnded };
   enum class Verdict { kOpen, kValid, kVoid };
 
   bool hold_and_copy();
   bool let_go();
 
-  const std::span<Copy> copies_;
-  const bool threaded_;
+  std::span<Copy> copies_;
+  bool threaded_ = false;
   State state_ = State::kNew;
   Hold hold_;
   int64_t copy_since_ns_ = 0;
