@@ -1,12 +1,8 @@
 #include "daemon/inventory.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/file.h>
-#include <sys/syscall.h>
 
 #include <algorithm>
 
@@ -23,10 +19,6 @@ using namespace std::chrono_literals;
 constexpr char kRecord[] = "instances";
 constexpr ptrdiff_t kParallelRefills = 4;  // per arena, so that no arena waits for another
 constexpr auto kPauseAfterFailure = 5s;
-constexpr auto kExecTime = 2s;  // from the end of one program to the next one's request
-// An older process is a server, not a wrapper. The kernel or a device may go on using the pages
-// that it has lent them, so its next program gets fresh ones.
-constexpr auto kWrapperTime = 5s;
 constexpr auto kWorthReporting = 200ms;
 constexpr size_t kHoldersNamed = 8;
 
@@ -42,28 +34,9 @@ std::string describe(const config::Plan& plan) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
-// A description of its own, so that its lock goes when the client's last mapping does.
-os::Fd open_for_client(const os::Fd& file, const std::string& arena) {
-  os::Fd copy = os::reopen(file.get());
-  if (!copy || flock(copy.get(), LOCK_SH | LOCK_NB) != 0) {
-    throw_errno(fmt::format("hugeslabd can't reopen arena \"{}\" through /proc", arena));
-  }
-  return copy;
-}
-
-// The client's mapping holds a shared lock for as long as it exists.
-bool is_unmapped(const os::Fd& file) {
-  return flock(file.get(), LOCK_EX | LOCK_NB) == 0 && flock(file.get(), LOCK_UN) == 0;
-}
-
-bool is_running(const os::Fd& pidfd) {
-  pollfd exited = {.fd = pidfd.get(), .events = POLLIN, .revents = 0};
-  return poll(&exited, 1, 0) == 0;
-}
-
-std::string holder(const lease::InstanceStatus& facts) {
-  if (facts.sharing) return "all who share it";
-  return fmt::format("pid {} (user {})", facts.pid, facts.user);
+bool is_kept_for(const Slot& slot, const Offer& offer, const Peer& peer, const lease::Wish& wish) {
+  return slot.lessee && slot.arena == offer.arena.name && slot.facts.plan == offer.plan &&
+         slot.lessee->is_back(peer, wish.layout);
 }
 
 }  // namespace
@@ -114,7 +87,7 @@ void Inventory::adopt() {
                                             facts, std::move(stored.mapped())});
       if (!ready) watch_lease(slot);
       log(LOG_INFO, "arena \"{}\": adopted an instance, {}", arena.name,
-          ready ? "ready" : fmt::format("leased to {}", holder(facts)));
+          ready ? "ready" : fmt::format("leased to {}", slot.holder()));
     }
   }
   // These are left to whoever may be using them; the kernel frees the pages after that.
@@ -123,7 +96,7 @@ void Inventory::adopt() {
 
 // While it has holders there must be no second instance, whether or not its file can be had.
 void Inventory::adopt_from_holders(const std::string& arena, const lease::InstanceStatus& facts) {
-  if (!is_held(facts)) return;
+  if (!is_locked(facts)) return;
   Slot& slot = slots_.emplace_back(Slot{arena, State::kLeased, facts, recover_file(facts)});
   if (!slot.file) {
     return log(LOG_WARNING, "arena \"{}\": nobody can join it until its holders have ended", arena);
@@ -178,30 +151,30 @@ void Inventory::start_refills(const Catalog& catalog) {
   }
 }
 
+// A client that is here comes before a lessee that may come back.
 bool Inventory::reclaim(const Offer& offer) {
-  const bool found = std::ranges::any_of(slots_, [&](Slot& slot) {
-    if (slot.arena != offer.arena.name || slot.state != State::kLeased) return false;
-    if (is_unmapped(slot.file)) slot.lessee.reset();  // a client that is here comes first
-    return probe(slot);
+  const auto slot = std::ranges::find_if(slots_, [&](const Slot& each) {
+    return each.arena == offer.arena.name && each.state == State::kLeased && !each.is_mapped();
   });
-  if (found) probe_soon_->ring_within(0s);
-  return found;
+  if (slot == slots_.end()) return false;
+  end_lease(*slot);
+  probe_soon_->ring_within(0s);
+  return true;
 }
 
 // True if the lease has ended.
 bool Inventory::probe(Slot& slot) {
-  if (slot.file ? !is_unmapped(slot.file) : is_held(slot.facts)) return false;
-  if (slot.lessee && slot.lessee->may_come_back()) {
-    const Clock::time_point unmapped = slot.lessee->unmapped.value_or(Clock::now());
-    slot.lessee->unmapped = unmapped;
-    if (Clock::now() < unmapped + kExecTime) return false;
-  }
-  log(LOG_INFO, "arena \"{}\": the lease of {} has ended", slot.arena, holder(slot.facts));
+  if (slot.is_mapped() || (slot.lessee && slot.lessee->wait_longer())) return false;
+  end_lease(slot);
+  return true;
+}
+
+void Inventory::end_lease(Slot& slot) {
+  log(LOG_INFO, "arena \"{}\": the lease of {} has ended", slot.arena, slot.holder());
   slot.closes.reset();
   slot.lessee.reset();
   slot.routine = true;
   slot.state = State::kSpent;
-  return true;
 }
 
 void Inventory::collect(Slot& slot) {
@@ -277,15 +250,20 @@ std::optional<lease::Instance> Inventory::lease(const Offer& offer, const Peer& 
   Slot* const slot = find_ready(offer);
   if (slot == nullptr || (wish.spare && !has_spare(offer))) return std::nullopt;
 
-  os::Fd file = open_for_client(slot->file, slot->arena);
+  os::Fd file = slot->open_for_client();
   begin_lease(*slot, peer);
-  if (!wish.layout.empty()) watch_lessee(*slot, wish.layout);
-  log(LOG_NOTICE, "arena \"{}\": leased to {}: {}", slot->arena, holder(slot->facts),
+  if (!wish.layout.empty()) {
+    slot->lessee = Lessee::watch(loop_, peer, wish.layout, [this, slot] {
+      probe_soon_->ring_within(0s);
+      slot->lessee.reset();
+    });
+  }
+  log(LOG_NOTICE, "arena \"{}\": leased to {}: {}", slot->arena, slot->holder(),
       describe(slot->facts.plan));
   return lease::Instance{std::move(file), slot->facts.plan};
 }
 
-Inventory::Slot* Inventory::find_ready(const Offer& offer) {
+Slot* Inventory::find_ready(const Offer& offer) {
   const auto slot = std::ranges::find_if(slots_, [&](const Slot& each) {
     return each.arena == offer.arena.name && each.state == State::kReady;
   });
@@ -303,50 +281,29 @@ void Inventory::begin_lease(Slot& slot, const Peer& peer) {
 
 std::optional<lease::Instance> Inventory::share(const Offer& offer, const Peer& peer,
                                                 const lease::ShareWish& wish) {
-  // The probe keeps a newcomer from finding what the last holder left.
-  const auto held = std::ranges::find_if(slots_, [&](Slot& each) {
-    if (each.arena != wish.arena || each.state != State::kLeased || !each.facts.sharing)
-      return false;
-    if (probe(each)) probe_soon_->ring_within(0s);
-    return each.state == State::kLeased;
-  });
-  if (wish.inode != 0 && (held == slots_.end() || held->facts.inode != wish.inode)) {
-    throw Error(fmt::format("hugeslabd does not know this instance of arena \"{}\". Restart the "
-                            "processes that share it.",
-                            wish.arena),
-                ESTALE);
-  }
-  Slot* const slot = held != slots_.end() ? &*held : begin_sharing(offer, peer, wish);
-  if (slot == nullptr) return std::nullopt;
-  require_layout(wish, slot->facts.sharing.layout);
-  if (!slot->file) {
-    throw Error(fmt::format("shared arena \"{}\" is still in use, but hugeslabd lost its file when "
-                            "it was stopped. End the processes that hold it. Next time restart the "
-                            "daemon in one step (systemctl restart hugeslabd).",
-                            wish.arena),
-                EBUSY);
-  }
-  os::Fd file = open_for_client(slot->file, slot->arena);
-  log(LOG_INFO, "arena \"{}\": shared with pid {} (user {})", slot->arena, peer.pid, peer.user());
-  return lease::Instance{
-      .file = std::move(file), .plan = slot->facts.plan, .address = slot->facts.sharing.address};
-}
+  const Slot* const held = find_shared(wish.arena);
+  require_same_instance(wish, held);
+  if (held != nullptr) return join(*held, peer, wish);
 
-// On record as leased before it is written to, and as shared only once its heap is whole. If a
-// step fails, nobody holds it, and the next probe ends the lease.
-Inventory::Slot* Inventory::begin_sharing(const Offer& offer, const Peer& peer,
-                                          const lease::ShareWish& wish) {
   require_own_layout(wish);
   Slot* const slot = find_ready(offer);
-  if (slot == nullptr) return nullptr;
-  std::vector<lease::InstanceStatus> others;
-  for (const Slot& each : slots_) {
-    if (each.facts.sharing) others.push_back(each.facts);
-  }
+  if (slot == nullptr) return std::nullopt;
+  // On record as leased before it is written to, and as shared only once its heap is whole. If a
+  // step fails, nobody holds it, and the next probe ends the lease.
   begin_lease(*slot, peer);
-  slot->facts.sharing = {format_shared(slot->file, slot->facts.plan, others), wish.layout};
+  format_shared(*slot, slots_, wish.layout);
   save();
-  return slot;
+  return join(*slot, peer, wish);
+}
+
+// The probe keeps a newcomer from finding what the last holder left.
+Slot* Inventory::find_shared(const std::string& arena) {
+  for (Slot& slot : slots_) {
+    if (slot.arena != arena || slot.state != State::kLeased || !slot.facts.sharing) continue;
+    if (!probe(slot)) return &slot;
+    probe_soon_->ring_within(0s);
+  }
+  return nullptr;
 }
 
 bool Inventory::has_spare(const Offer& offer) const {
@@ -356,45 +313,21 @@ bool Inventory::has_spare(const Offer& offer) const {
          }) > 1;
 }
 
-bool Inventory::Lessee::may_come_back() const {
-  return unmapped.value_or(Clock::now()) < since + kWrapperTime && is_running(pidfd);
-}
-
-// A pid is not used again while its process runs. Another user must not find this one's data.
-bool Inventory::Slot::is_kept_for(const Offer& offer, const Peer& peer,
-                                  const lease::Wish& wish) const {
-  return lessee && arena == offer.arena.name && facts.plan == offer.plan && facts.pid == peer.pid &&
-         facts.uid == peer.uid && lessee->layout == wish.layout && lessee->may_come_back();
-}
-
 bool Inventory::may_resume(const Offer& offer, const Peer& peer, const lease::Wish& wish) const {
-  return std::ranges::any_of(slots_,
-                             [&](const Slot& slot) { return slot.is_kept_for(offer, peer, wish); });
+  return std::ranges::any_of(
+      slots_, [&](const Slot& slot) { return is_kept_for(slot, offer, peer, wish); });
 }
 
 std::optional<lease::Instance> Inventory::resume(const Offer& offer, const Peer& peer,
                                                  const lease::Wish& wish) {
   for (Slot& slot : slots_) {
-    if (!slot.is_kept_for(offer, peer, wish) || !is_unmapped(slot.file)) continue;
-    os::Fd file = open_for_client(slot.file, slot.arena);
-    slot.lessee->unmapped.reset();
-    log(LOG_INFO, "arena \"{}\": {} keeps its instance after an exec", slot.arena,
-        holder(slot.facts));
+    if (!is_kept_for(slot, offer, peer, wish) || slot.is_mapped()) continue;
+    os::Fd file = slot.open_for_client();
+    slot.lessee->stop_waiting();
+    log(LOG_INFO, "arena \"{}\": {} keeps its instance after an exec", slot.arena, slot.holder());
     return lease::Instance{.file = std::move(file), .plan = slot.facts.plan, .resumed = true};
   }
   return std::nullopt;
-}
-
-// Without a lessee, as for a process of an outer pid namespace, an exec ends the lease.
-void Inventory::watch_lessee(Slot& slot, const std::string& layout) {
-  os::Fd pidfd(static_cast<int>(syscall(SYS_pidfd_open, slot.facts.pid, 0)));
-  if (!pidfd) return;
-  auto lessee = std::make_unique<Lessee>(Lessee{std::move(pidfd), layout});
-  lessee->on_exit = loop_.on_readable(lessee->pidfd.get(), [this, &slot] {
-    probe_soon_->ring_within(0s);
-    slot.lessee.reset();
-  });
-  slot.lessee = std::move(lessee);
 }
 
 // Only a hint, since every update probes anyway. The kernel reports a close just before it drops
@@ -426,7 +359,7 @@ std::optional<Error> Inventory::why_none(const Offer& offer, const Catalog& cata
     } else if (slot.state != State::kLeased) {
       return std::nullopt;
     } else if (holders.size() <= kHoldersNamed) {
-      holders.push_back(holders.size() < kHoldersNamed ? holder(slot.facts) : "others");
+      holders.push_back(holders.size() < kHoldersNamed ? slot.holder() : "others");
     }
   }
   if (failure) return failure;

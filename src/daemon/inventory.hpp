@@ -9,14 +9,12 @@
 #pragma once
 
 #include <future>
-#include <list>
-#include <memory>
 #include <optional>
 
 #include "daemon/catalog.hpp"
 #include "daemon/loop.hpp"
 #include "daemon/pool.hpp"
-#include "daemon/refill.hpp"
+#include "daemon/slot.hpp"
 #include "daemon/supervisor.hpp"
 
 namespace hugeslab::daemon {
@@ -59,44 +57,17 @@ class Inventory {
   std::string progress() const;
 
  private:
-  enum class State { kLeased, kReady, kFilling, kSpent, kFailed };  // the most worth keeping first
-
-  // The process that has a lease, for as long as it may come back for it after an exec.
-  struct Lessee {
-    os::Fd pidfd;
-    std::string layout;
-    Loop::Watch on_exit = {};
-    Clock::time_point since = Clock::now();
-    std::optional<Clock::time_point> unmapped = {};  // since when
-
-    bool may_come_back() const;
-  };
-
-  struct Slot {
-    std::string arena;
-    State state = State::kSpent;
-    lease::InstanceStatus facts = {};
-    os::Fd file = {};                     // none while leased, if a restart has lost a shared one
-    bool routine = false;                 // a refill after a lease, to the same plan
-    bool surplus = false;                 // more than the catalog asks for
-    Clock::time_point since = {};         // filling, or failed
-    std::unique_ptr<Refill> refill = {};  // while filling
-    Loop::Watch closes = {};              // while leased
-    std::unique_ptr<Lessee> lessee = {};
-
-    bool is_busy() const { return state == State::kSpent || state == State::kFilling; }
-    bool is_kept_for(const Offer& offer, const Peer& peer, const lease::Wish& wish) const;
-  };
+  using State = Slot::State;
 
   void adopt();
   void adopt_from_holders(const std::string& arena, const lease::InstanceStatus& facts);
   Slot* find_ready(const Offer& offer);
   void begin_lease(Slot& slot, const Peer& peer);
-  Slot* begin_sharing(const Offer& offer, const Peer& peer, const lease::ShareWish& wish);
+  Slot* find_shared(const std::string& arena);
   bool has_spare(const Offer& offer) const;
   void watch_lease(Slot& slot);
-  void watch_lessee(Slot& slot, const std::string& layout);
   bool probe(Slot& slot);
+  void end_lease(Slot& slot);
   void collect(Slot& slot);
   void steer(Slot& slot, const Offer* offer);
   void start_refills(const Catalog& catalog);
@@ -115,7 +86,7 @@ class Inventory {
   os::Fd wakeup_;  // an eventfd, for the threads
   Loop::Watch on_wakeup_;
   Loop::Watch probe_soon_;
-  std::list<Slot> slots_;
+  Slots slots_;
   std::optional<Error> failure_;
   std::future<void> trimming_;
 };

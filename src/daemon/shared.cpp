@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,7 +11,7 @@
 #include <memory>
 #include <random>
 
-#include "lease/instance.hpp"
+#include "daemon/log.hpp"
 #include "process/shape.hpp"
 
 namespace hugeslab::daemon {
@@ -29,16 +28,17 @@ std::pair<uintptr_t, uintptr_t> addresses_to_share() {
 }
 
 // Random, so that the arenas of two daemons are unlikely to meet.
-char* map_apart(const os::Fd& file, size_t bytes, std::span<const lease::InstanceStatus> others) {
+char* map_apart(const os::Fd& file, size_t bytes, const Slots& others) {
   constexpr int kAttempts = 1000;
   const auto [first, end] = addresses_to_share();
   std::random_device random;
   for (int attempt = 0; attempt < kAttempts && bytes <= end - first; ++attempt) {
     const uintptr_t start =
         round_down(std::uniform_int_distribution(first, end - bytes)(random), GiB);
-    const auto overlaps = [&](const lease::InstanceStatus& other) {
-      return start < other.sharing.address + other.plan.bytes() &&
-             other.sharing.address < start + bytes;
+    const auto overlaps = [&](const Slot& other) {
+      const lease::Sharing& sharing = other.facts.sharing;
+      return sharing && start < sharing.address + other.facts.plan.bytes() &&
+             sharing.address < start + bytes;
     };
     if (std::ranges::any_of(others, overlaps)) continue;
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -51,15 +51,6 @@ char* map_apart(const os::Fd& file, size_t bytes, std::span<const lease::Instanc
                           "smaller.",
                           config::format_size(end - first)),
               ENOMEM);
-}
-
-// All files with one size of page are on one device.
-dev_t device_of(const lease::InstanceStatus& facts) {
-  config::Arena like;
-  like.page_size = facts.plan.page_size;
-  struct stat status = {};
-  fstat(lease::create_file(like).get(), &status);
-  return status.st_dev;
 }
 
 // Processes come and go meanwhile, so an error merely ends the list.
@@ -85,23 +76,6 @@ os::Fd open_if_it_is(const fs::path& link, dev_t device, uint64_t inode) {
   return os::reopen(path.get());
 }
 
-}  // namespace
-
-uintptr_t format_shared(const os::Fd& file, const config::Plan& plan,
-                        std::span<const lease::InstanceStatus> others) {
-  char* const start = map_apart(file, plan.bytes(), others);
-  const auto unmap = [&](char* mapped) { munmap(mapped, plan.bytes()); };
-  const std::unique_ptr<char, decltype(unmap)> mapping(start, unmap);
-  const auto parts = process::back_to_back(start, plan);
-  const auto cpus = process::assign_cpus(parts, os::read_topology());
-  std::make_unique<heap::Heap>()->build(process::shared_shape(parts, cpus, plan.page_size));
-  return reinterpret_cast<uintptr_t>(start);
-}
-
-void require_own_layout(const lease::ShareWish& wish) {
-  require_layout(wish, process::own_layout(wish.layout.checked));
-}
-
 void require_layout(const lease::ShareWish& wish, const lease::Layout& built) {
   if (wish.layout.version == built.version && wish.layout.checked == built.checked) return;
   const auto describe = [](const lease::Layout& layout) {
@@ -114,15 +88,43 @@ void require_layout(const lease::ShareWish& wish, const lease::Layout& built) {
               EPROTONOSUPPORT);
 }
 
-// The list is not read in one step, and can skip a line when an earlier lock goes meanwhile.
-bool is_held(const lease::InstanceStatus& facts) {
-  constexpr int kReadings = 4;
-  const dev_t device = device_of(facts);
-  const auto file = fmt::format(" {:02x}:{:02x}:{} ", major(device), minor(device), facts.inode);
-  for (int reading = 0; reading < kReadings; ++reading) {
-    if (os::read_file("/proc/locks", GiB).value_or("").find(file) != std::string::npos) return true;
+}  // namespace
+
+void require_own_layout(const lease::ShareWish& wish) {
+  require_layout(wish, process::own_layout(wish.layout.checked));
+}
+
+void require_same_instance(const lease::ShareWish& wish, const Slot* held) {
+  if (wish.inode == 0 || (held != nullptr && held->facts.inode == wish.inode)) return;
+  throw Error(fmt::format("hugeslabd does not know this instance of arena \"{}\". Restart the "
+                          "processes that share it.",
+                          wish.arena),
+              ESTALE);
+}
+
+void format_shared(Slot& slot, const Slots& others, const lease::Layout& layout) {
+  const config::Plan& plan = slot.facts.plan;
+  char* const start = map_apart(slot.file, plan.bytes(), others);
+  const auto unmap = [&](char* mapped) { munmap(mapped, plan.bytes()); };
+  const std::unique_ptr<char, decltype(unmap)> mapping(start, unmap);
+  const auto parts = process::back_to_back(start, plan);
+  const auto cpus = process::assign_cpus(parts, os::read_topology());
+  std::make_unique<heap::Heap>()->build(process::shared_shape(parts, cpus, plan.page_size));
+  slot.facts.sharing = {reinterpret_cast<uintptr_t>(start), layout};
+}
+
+lease::Instance join(const Slot& slot, const Peer& peer, const lease::ShareWish& wish) {
+  require_layout(wish, slot.facts.sharing.layout);
+  if (!slot.file) {
+    throw Error(fmt::format("shared arena \"{}\" is still in use, but hugeslabd lost its file when "
+                            "it was stopped. End the processes that hold it. Next time restart the "
+                            "daemon in one step (systemctl restart hugeslabd).",
+                            wish.arena),
+                EBUSY);
   }
-  return false;
+  os::Fd file = slot.open_for_client();
+  log(LOG_INFO, "arena \"{}\": shared with pid {} (user {})", slot.arena, peer.pid, peer.user());
+  return {.file = std::move(file), .plan = slot.facts.plan, .address = slot.facts.sharing.address};
 }
 
 // A holder may have closed its descriptor, and only root may follow its mappings.
