@@ -10,9 +10,9 @@
 #include <numeric>
 #include <span>
 
+#include "config/text.hpp"
 #include "config/toml.hpp"
 #include "os/error.hpp"
-#include "os/file.hpp"
 
 namespace hugeslab::config {
 namespace {
@@ -28,14 +28,6 @@ constexpr std::array kArenaKeys = {"cores",        "per_core", "size",          
                                    "shared",       "strict"};
 constexpr char kNameCharacters[] =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
-
-[[noreturn]] void fail(const std::string& where, std::string_view problem) {
-  throw Error(fmt::format("{}: {}", where, problem));
-}
-
-std::string place(const std::string& path, size_t line) {
-  return fmt::format("{}:{}", os::one_line(path), line);
-}
 
 // One `key = value`, or one [key] with its table.
 struct Entry {
@@ -88,10 +80,6 @@ std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
   return lower;
-}
-
-bool is_ascii(std::string_view text) {
-  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
 }
 
 bool is_among(Names names, const Entry& entry) { return std::ranges::count(names, entry.key) > 0; }
@@ -329,51 +317,6 @@ std::string read_socket(const Entry& entry) {
   return socket;
 }
 
-// The limits come before the parser, whose recursion follows the length of a dotted key.
-std::vector<std::string_view> split_lines(std::string_view text, const std::string& path) {
-  std::vector<std::string_view> lines;
-  for (size_t start = 0; start < text.size();) {
-    const size_t end = std::min(text.find('\n', start), text.size() - 1) + 1;
-    std::string_view line = text.substr(start, end - start);
-    if (line.ends_with('\n')) line.remove_suffix(line.ends_with("\r\n") ? 2 : 1);
-    lines.push_back(line);
-    if (line.find('\0') != std::string_view::npos) {
-      fail(place(path, lines.size()), "the file is binary or UTF-16. Save it as UTF-8 text.");
-    }
-    if (end > kMaxFileBytes) {
-      fail(place(path, lines.size()),
-           fmt::format("the file passes its limit of {} here. Shorten it.",
-                       format_size(kMaxFileBytes)));
-    }
-    if (line.find('\r') != std::string_view::npos) {
-      fail(place(path, lines.size()), "a line ends in a lone CR. Save the file with LF or CRLF.");
-    }
-    if (line.size() > kMaxLineBytes) {
-      fail(
-          place(path, lines.size()),
-          fmt::format("the line is longer than the limit of {}. Split it; an array may span lines.",
-                      format_size(kMaxLineBytes)));
-    }
-    start = end;
-  }
-  return lines;
-}
-
-// The parser says what it expected; this adds the likely slip behind that.
-std::string_view syntax_fix(std::string_view problem, std::string_view line) {
-  const auto has = [](std::string_view text, std::string_view part) {
-    return text.find(part) != std::string_view::npos;
-  };
-  if (has(problem, "utf-8")) return "Save the file as UTF-8.";
-  if (has(problem, "nested")) return "Nest arrays and inline tables at most 4 deep.";
-  if (has(problem, "redefine")) return "Keep one of the two.";
-  line = line.substr(0, line.find('#'));
-  if (line.starts_with("```")) return "Remove this line, which is Markdown's and not TOML.";
-  if (!is_ascii(line)) return "Retype the line with plain quotes, hyphens and spaces.";
-  if (has(line, "=") && !has(line, "\"")) return R"(Put text in quotes, as in size = "512MiB".)";
-  return R"(Write [arena.NAME], key = "value" or # comment.)";
-}
-
 toml::table parse_toml(std::string_view text, const std::string& path) {
   const auto lines = split_lines(text, path);
   try {
@@ -384,16 +327,6 @@ toml::table parse_toml(std::string_view text, const std::string& path) {
          fmt::format("{}. {}", error.description(),
                      syntax_fix(error.description(), line <= lines.size() ? lines[line - 1] : "")));
   }
-}
-
-std::string read_text(const std::string& path) {
-  if (auto text = os::read_file(path, kMaxFileBytes + 1)) return std::move(*text);
-  const int code = errno;
-  throw Error(fmt::format("{}: can't read the configuration: {}. {}", path, std::strerror(code),
-                          code == EACCES ? "Let this user read it and enter its directories."
-                                         : "Create it, or name another file with --config or "
-                                           "HUGESLAB_CONFIG."),
-              code);
 }
 
 // A key of ours in the wrong place is a slip. Any other may be from a later release.
