@@ -90,7 +90,7 @@ def test_headroom_is_stated_and_added(build):
         words = ["size", "--headroom", headroom, build.program("tenant")]
         result = hugeslab(build.cli, *words, input="hold 40960 1024\n")
         assert f"{headroom}% headroom" in result.stdout
-        assert ("NearlyFull will fire" in result.stdout) == (headroom == 0)
+        assert ("NearlyFull may fire" in result.stdout) == (headroom == 0)
         return proposal(result.stdout)[1]
 
     assert 40 * MIB < size_with(0) <= 44 * MIB

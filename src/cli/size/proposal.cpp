@@ -10,8 +10,6 @@
 namespace hugeslab::cli {
 namespace {
 
-constexpr unsigned kNearlyFull = 85;  // in percent, as in config/alerts.yml
-
 // How far runs and caches may differ from one trial to the next, which tells in a small heap.
 constexpr size_t kDrift = 1280 * KiB;
 
@@ -21,8 +19,7 @@ bool has_family(const Program& program) { return program.has_workers || program.
 
 size_t with_headroom(size_t need, unsigned headroom) {
   const size_t drifted = need + std::min(need / 8, kDrift);
-  const size_t under_alert = headroom >= kUsualHeadroom ? drifted * 100 / kNearlyFull : 0;
-  return round_up(std::max(need * (100 + headroom) / 100, under_alert), kHugePage);
+  return round_up(drifted * (100 + headroom) / 100, kHugePage);
 }
 
 Proposal::Proposal(Draft draft, const config::Config& file, unsigned headroom)
@@ -63,8 +60,8 @@ Draft::Table& Proposal::resize(const std::string& arena, const std::string& whos
       "{} needed {} at its peak, metadata included.\n"
       "This is that plus at least {}% headroom, in whole huge pages.",
       whose, config::format_size(need), headroom_);
-  if (100 * need > kNearlyFull * size) {
-    table.comment += "\nWith so little, HugeslabArenaNearlyFull will fire.";
+  if (headroom_ < kUsualHeadroom) {
+    table.comment += "\nWith so little, HugeslabArenaNearlyFull may fire.";
   }
   table.erase("per_core");
   table.set({"size", fmt::format("\"{}MiB\"", size / MiB)});

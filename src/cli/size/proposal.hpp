@@ -7,9 +7,10 @@
 
 namespace hugeslab::cli {
 
-// This leaves a sixth of the arena as room. HugeslabArenaNearlyFull fires below 15%.
+// Enough to keep the same load from setting off HugeslabArenaNearlyFull in config/alerts.yml.
 inline constexpr unsigned kUsualHeadroom = 20;  // in percent
 
+// The most that a run like the trial may need, plus that percentage, in whole huge pages.
 size_t with_headroom(size_t need, unsigned headroom);
 
 class Proposal {
