@@ -6,7 +6,7 @@ hugeslabd - keep arenas of huge pages filled, and lease them to servers
 
 # SYNOPSIS
 
-*hugeslabd* [*--config* _FILE_] [*--reload* | *--settle*]
+*hugeslabd* [*--config* _FILE_] [*--reload* | *--settle* | *--recover*]
 
 # DESCRIPTION
 
@@ -45,6 +45,12 @@ not depend on it.
 *--settle*
 	Give back the pages that a killed daemon had added to the kernel's pool.
 	The next daemon on the same socket takes them over anyway.
+
+*--recover*
+	Take the file of each shared arena that is in use from one of its holders,
+	and put it in systemd's descriptor store, which a stop has emptied. The
+	packaged unit runs this with full privileges before it starts the daemon,
+	which has none.
 
 *--help*, *--version*
 	Print that and exit.

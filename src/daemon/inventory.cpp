@@ -41,6 +41,10 @@ bool is_kept_for(const Slot& slot, const Offer& offer, const Peer& peer, const l
 
 }  // namespace
 
+lease::Status Inventory::on_record(const Records& records) {
+  return lease::read_report(records.load(kRecord));
+}
+
 Inventory::Inventory(Loop& loop, Supervisor& supervisor, const Records& records, Pools& pools,
                      Loop::Callback on_change)
     : loop_(loop),
@@ -76,7 +80,7 @@ Inventory::~Inventory() {
 
 void Inventory::adopt() {
   std::map<uint64_t, os::Fd> files = supervisor_.take_files();
-  for (const auto& arena : lease::read_report(records_.load(kRecord)).arenas) {
+  for (const auto& arena : on_record(records_).arenas) {
     for (const lease::InstanceStatus& facts : arena.instances) {
       auto stored = files.extract(facts.inode);
       if (!stored && facts.sharing) adopt_from_holders(arena.name, facts);

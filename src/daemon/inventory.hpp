@@ -21,6 +21,9 @@ namespace hugeslab::daemon {
 
 class Inventory {
  public:
+  // What the last daemon had.
+  static lease::Status on_record(const Records& records);
+
   // Adopts the supervisor's files. `on_change` runs when a fill or a lease may have ended.
   Inventory(Loop& loop, Supervisor& supervisor, const Records& records, Pools& pools,
             Loop::Callback on_change);

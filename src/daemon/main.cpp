@@ -9,6 +9,7 @@
 
 #include "daemon/log.hpp"
 #include "daemon/service.hpp"
+#include "daemon/shared.hpp"
 #include "lease/client.hpp"
 
 namespace hugeslab::daemon {
@@ -52,6 +53,14 @@ bool settle(const std::string& path) {
   return Pools(records).settle();
 }
 
+// This runs outside the unit's sandbox, so it creates nothing.
+void recover(const std::string& path) {
+  const std::string socket = config::load(path).socket;
+  if (!Records::exist(socket)) return;
+  Supervisor supervisor(socket);
+  recover_into_store(Inventory::on_record(Records(socket)), supervisor);
+}
+
 int run(int argc, char** argv) {
   std::string path = config::kDefaultPath;
   CLI::App app("Keeps arenas of huge pages filled, and leases them to servers.", "hugeslabd");
@@ -61,7 +70,10 @@ int run(int argc, char** argv) {
   auto* reloading =
       app.add_flag("--reload")->description("Have the daemon apply its file, and wait");
   auto* settling = app.add_flag("--settle")->description("Give back what a killed daemon added");
+  auto* recovering =
+      app.add_flag("--recover")->description("Hand systemd the shared arenas that are in use");
   reloading->excludes(settling);
+  recovering->excludes(reloading, settling);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -70,6 +82,10 @@ int run(int argc, char** argv) {
 
   if (*reloading) {
     lease::reload(config::load(path).socket);
+    return EXIT_SUCCESS;
+  }
+  if (*recovering) {
+    recover(path);
     return EXIT_SUCCESS;
   }
   return (*settling ? settle(path) : serve(path)) ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -11,11 +11,20 @@
 #include "os/error.hpp"
 
 namespace hugeslab::daemon {
+namespace {
+
+std::string directory_of(const std::string& socket_path) { return socket_path + ".state"; }
+
+}  // namespace
+
+bool Records::exist(const std::string& socket_path) {
+  return std::filesystem::exists(directory_of(socket_path));
+}
 
 Records::Records(const std::string& socket_path)
-    : dir_(socket_path + ".state/"),
+    : dir_(directory_of(socket_path) + "/"),
       boot_(os::read_file("/proc/sys/kernel/random/boot_id", 36).value_or("")) {
-  const std::filesystem::path dir = socket_path + ".state";
+  const std::filesystem::path dir = directory_of(socket_path);
   std::error_code error;
   std::filesystem::create_directories(dir.parent_path(), error);
   if (error || (mkdir(dir.c_str(), 0700) != 0 && errno != EEXIST)) {

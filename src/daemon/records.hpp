@@ -10,6 +10,8 @@ namespace hugeslab::daemon {
 
 class Records {
  public:
+  static bool exist(const std::string& socket_path);
+
   // Holds the directory's lock, so there is one daemon per socket. Throws Error.
   explicit Records(const std::string& socket_path);
 

@@ -116,11 +116,12 @@ void format_shared(Slot& slot, const Slots& others, const lease::Layout& layout)
 lease::Instance join(const Slot& slot, const Peer& peer, const lease::ShareWish& wish) {
   require_layout(wish, slot.facts.sharing.layout);
   if (!slot.file) {
-    throw Error(fmt::format("shared arena \"{}\" is still in use, but hugeslabd lost its file when "
-                            "it was stopped. End the processes that hold it. Next time restart the "
-                            "daemon in one step (systemctl restart hugeslabd).",
-                            wish.arena),
-                EBUSY);
+    throw Error(
+        fmt::format("shared arena \"{}\" is still in use, but hugeslabd lost its file when "
+                    "it was stopped, and may not look into the processes that hold it. End those, "
+                    "or restart it as root, or in a unit with ExecStartPre=-+hugeslabd --recover.",
+                    wish.arena),
+        EBUSY);
   }
   os::Fd file = slot.open_for_client();
   log(LOG_INFO, "arena \"{}\": shared with pid {} (user {})", slot.arena, peer.pid, peer.user());
@@ -138,6 +139,17 @@ os::Fd recover_file(const lease::InstanceStatus& facts) {
     }
   }
   return {};
+}
+
+void recover_into_store(const lease::Status& on_record, Supervisor& supervisor) {
+  for (const lease::ArenaStatus& arena : on_record.arenas) {
+    for (const lease::InstanceStatus& facts : arena.instances) {
+      const os::Fd file = facts.sharing && is_locked(facts) ? recover_file(facts) : os::Fd();
+      if (!file) continue;
+      supervisor.forget(file);  // after a restart it is there already, and would be there twice
+      supervisor.store(file);
+    }
+  }
 }
 
 }  // namespace hugeslab::daemon

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/slot.hpp"
+#include "daemon/supervisor.hpp"
 
 namespace hugeslab::daemon {
 
@@ -20,5 +21,8 @@ lease::Instance join(const Slot& slot, const Peer& peer, const lease::ShareWish&
 
 // An instance's file, out of a holder. Nothing if this process may look into none of them.
 os::Fd recover_file(const lease::InstanceStatus& facts);
+// Puts the files of all shared instances that have holders in the supervisor's store, for a daemon
+// that may not look for them itself.
+void recover_into_store(const lease::Status& on_record, Supervisor& supervisor);
 
 }  // namespace hugeslab::daemon

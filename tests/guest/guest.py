@@ -89,8 +89,8 @@ class Image:
             debs = threads.submit(package, workdir, build), threads.submit(released_package, build)
         new, released = (deb.result() for deb in debs)
         self.base, self.disk = base_system(dependencies(new, released)), workdir / "disk"
-        server = build / "tests/programs/placement"
-        run_script("disk", self.base / "root.tar", new, server, self.disk, released)
+        programs = build / "tests/programs"
+        run_script("disk", self.base / "root.tar", new, programs, self.disk, released)
 
 
 class Guest:

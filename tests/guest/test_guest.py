@@ -425,3 +425,50 @@ def test_after_100_random_kills_the_pool_is_as_it_was(guest, record_testsuite_pr
     wait_until(lambda: pools(guest) == AT_REST)
     guest.run("systemctl stop orders hugeslabd")
     assert pools(guest) == BOOT_PAGES
+
+
+class Sharer:
+    """tests/programs/sharer.c, unprivileged and on one CPU. A call is one of its commands."""
+
+    def __init__(self, guest, cpu):
+        self._guest, self._fifo = guest, f"/run/sharer{cpu}"
+        self.pid = guest.run(f"""
+            mkfifo {self._fifo}.{{in,out}}
+            HUGESLAB_CONFIG={CONFIG} taskset -c {cpu} setpriv --reuid=orders sharer \\
+                <>{self._fifo}.in 1<>{self._fifo}.out 2>{self._fifo}.log &
+            echo $!
+        """)
+        assert self("open") == 0
+
+    def __call__(self, command):
+        script = f"echo {command} >{self._fifo}.in; read -r -t 120 <{self._fifo}.out; echo $REPLY"
+        answer = self._guest.run(script)
+        assert answer.isdigit(), answer
+        return int(answer)
+
+
+def test_a_shared_arena_spans_the_nodes_and_lives_through_a_stop_of_the_daemon(guest):
+    ticks = '[arena.ticks]\nshared = true\ncores = "0-3"\nsize = "32MiB"\nusers = ["orders"]\n'
+    guest.run(write(CONFIG, ticks) + "systemctl stop orders; systemctl restart hugeslabd")
+    first = Sharer(guest, cpu=0)
+    whole = first("capacity 1048576")
+    assert whole > 16 << 20  # more than its own node has
+    near = first("alloc 1000 7")
+
+    guest.run("systemctl stop hugeslabd; systemctl start hugeslabd")
+    second = Sharer(guest, cpu=2)
+    far = second("alloc 1000 8")
+    ranges = guest.run(f"grep hugeslab:ticks /proc/{second.pid}/numa_maps")
+    assert re.findall(r"N\d+=\d+", ranges) == ["N0=8", "N1=8"]
+    assert (second(f"range_of {near}"), first(f"range_of {far}")) == (0, 1)
+    assert second(f"holds {near} 1000 7") and first(f"holds {far} 1000 8")
+    second(f"free {near}")
+    first(f"free {far}")
+
+    guest.run("systemctl restart hugeslabd")
+    assert unit(guest, "NFileDescriptorStore") == "1"
+    assert second("churn") > 0
+    guest.run(f"kill -9 {second.pid}")
+    wait_until(lambda: first("capacity 1048576") == whole)
+    guest.run(f"kill {first.pid}; systemctl stop hugeslabd")
+    wait_until(lambda: pools(guest) == BOOT_PAGES)

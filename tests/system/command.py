@@ -64,3 +64,28 @@ class Tenant:
         self.process.stdin.flush()
         self.pid = int(self.process.stdout.readline())
         return self
+
+
+class Sharer:
+    """tests/programs/sharer.c. Its commands are methods."""
+
+    def __init__(self, process):
+        self.process = process
+        self.pid = process.pid
+
+    def say(self, *words):
+        print(*words, file=self.process.stdin, flush=True)
+        line = self.process.stdout.readline()
+        assert line, f"it ended with {self.process.wait()}"
+        return line
+
+    def __getattr__(self, verb):
+        return lambda *numbers: int(self.say(verb, *numbers))
+
+    def open(self):
+        code, _, why = self.say("open").partition(" ")
+        return int(code), why.strip()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()

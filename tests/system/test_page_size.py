@@ -9,7 +9,7 @@ from pathlib import Path
 
 import protocol
 import pytest
-from command import Tenant, hugeslab, plain_environment, status, with_files
+from command import Sharer, Tenant, hugeslab, plain_environment, status, with_files
 from harness import MIB, KernelPool, arena_toml, wait_until
 
 GIB = 1024 * MIB
@@ -119,6 +119,27 @@ def test_a_lease_lasts_through_a_killed_daemon_and_the_pool_ends_as_it_began(
     served.supervisor.drop_store()
     assert served.run("--settle").returncode == 0
     assert (large_pool.persistent, pool.persistent) == before
+
+
+def test_processes_share_an_arena_through_a_restart(build, large_pool, daemon, spawn):
+    large_pool.clear_room(1)
+    served = daemon(arena_toml("ticks", shared=True, **LARGE))
+    first, second = (
+        Sharer(spawn([build.program("sharer")], env=served.environment())) for _ in range(2)
+    )
+    assert first.open() == (0, "")
+    block = first.alloc(900 * MIB, 7)
+    served.stop()
+    served.start()
+    assert second.open() == (0, "")
+    assert kernel_pages_of(first.pid) == kernel_pages_of(second.pid) == {GIB}
+    first.kill()
+    assert kernel_pages_of(second.child(0)) == {GIB}
+    assert second.holds(block, 900 * MIB, 7)
+    second.free(block)
+    assert second.exit() == 0
+    assert second.capacity(MIB) > 950 * MIB
+    second.kill()
 
 
 def test_a_fork_beside_threads_has_a_heap_of_its_own(build, large_pool, config, spawn):

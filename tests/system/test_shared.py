@@ -7,6 +7,7 @@ import subprocess
 
 import protocol
 import pytest
+from command import Sharer
 from harness import MIB, arena_toml, wait_until
 
 SIZE = 64 * MIB
@@ -15,31 +16,6 @@ FORK, FORK_WITHOUT_HANDLERS, CLONE = range(3)
 
 def ticks(**keys):
     return arena_toml("ticks", **{"size": SIZE, "shared": True} | keys)
-
-
-class Sharer:
-    """tests/programs/sharer.c. Its commands are methods."""
-
-    def __init__(self, process):
-        self.process = process
-        self.pid = process.pid
-
-    def say(self, *words):
-        print(*words, file=self.process.stdin, flush=True)
-        line = self.process.stdout.readline()
-        assert line, f"it ended with {self.process.wait()}"
-        return line
-
-    def __getattr__(self, verb):
-        return lambda *numbers: int(self.say(verb, *numbers))
-
-    def open(self):
-        code, _, why = self.say("open").partition(" ")
-        return int(code), why.strip()
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
 
 
 @pytest.fixture
@@ -72,12 +48,14 @@ def assert_they_share(first, second, size=100):
 @pytest.mark.parametrize("library", ["library", "checked"])
 def test_blocks_pass_between_users_by_pointer(build, daemon, start, nobody, library):
     server = daemon(ticks(users=["root", "nobody"]))
+    # With its header, a block that fills a run. Runs of several pack differently each time.
+    unit = (64 << 10) - (32 if library == "checked" else 0)
     library = getattr(build, library)
     feed, strategy = start(server, library=library), start(server, library=library, **nobody)
     assert feed.holds(feed.root(), 4096, 0)
     feed.write(feed.root(), 4096, 9)
     assert strategy.holds(feed.root(), 4096, 9)
-    whole = feed.capacity(64 << 10)
+    whole = feed.capacity(unit)
     for size in (1, 100, 40_000, 5 * MIB):
         block = feed.alloc(size, 1)
         assert strategy.range_of(block) == feed.range_of(block) == 0
@@ -85,7 +63,7 @@ def test_blocks_pass_between_users_by_pointer(build, daemon, start, nobody, libr
         assert feed.holds(moved, size, 1)
         feed.free(moved)
     strategy.kill()
-    assert feed.capacity(64 << 10) == whole < SIZE
+    assert feed.capacity(unit) == whole < SIZE
     assert feed.holds(feed.root(), 4096, 9)
 
 
@@ -217,15 +195,52 @@ def test_a_child_needs_either_the_descriptor_or_the_daemon(daemon, start):
     assert sharer.exit() == sharer.exit() == 0
 
 
-def test_the_limit_on_members_is_named(daemon, start):
+def test_a_65th_process_is_refused_until_one_ends(daemon, start):
     server = daemon(ticks())
-    first = start(server)
-    first.idlers(63)
+    first, second, late = start(server), start(server), start(server, opens=False)
+    first.idlers(62)
     assert len(holders(server)) == 64
-    code, why = start(server, opens=False).open()
+    code, why = late.open()
     assert code == errno.EUSERS and "64 processes" in why
+    second.kill()
+    assert late.open() == (0, "")
+    assert_they_share(first, late)
     first.kill()
+    late.kill()
     server.wait_for("ticks", "ready")
+
+
+def test_a_65th_child_shares_it_with_no_cache(daemon, start, capfd):
+    server = daemon(ticks())
+    sharer = start(server)
+    whole = sharer.capacity(MIB)
+    sharer.idlers(63)
+    inherited = sharer.alloc(100, 1)
+    child = sharer.child(FORK)
+    assert child not in holders(server) and "with no cache" in capfd.readouterr().err
+    sharer.free(inherited)
+    blocks = {size: sharer.alloc(size, 2) for size in (100, 40_000, MIB)}
+    assert sharer.capacity(MIB) > whole - 4 * MIB
+    assert sharer.exit() == 0
+    for size, block in blocks.items():
+        assert sharer.holds(block, size, 2)
+        sharer.free(block)
+    assert sharer.capacity(MIB) == whole
+
+
+def test_64_busy_members_share_it_though_seats_are_few(daemon, start):
+    server = daemon(ticks() + arena_toml("heap", size="2MiB", backing="thp"))
+    members = [start(server) for _ in range(64)]
+    whole = members[0].capacity(MIB)
+    blocks = [each.alloc(100, number) for number, each in enumerate(members)]
+    assert len(set(blocks)) == 64
+    for number, each in enumerate(members):
+        each.churn()
+        assert members[number - 1].holds(blocks[number], 100, number)
+        members[number - 1].free(blocks[number])
+    for each in members[:-1]:
+        each.kill()
+    assert members[-1].capacity(MIB) == whole
 
 
 @pytest.mark.parametrize("systemd", [True, False])
@@ -246,17 +261,49 @@ def test_it_lives_through_a_restart_of_the_daemon(daemon, start, systemd, end):
     server.wait_for("ticks", "ready")
 
 
+def start_without_capabilities(server):
+    """As under the packaged unit, where it can look into no other process."""
+    command = server.command
+    server.command = lambda *flags: ["setpriv", "--bounding-set=-all", *command(*flags)]
+    server.start()
+    server.command = command
+
+
+@pytest.mark.parametrize("closes", [False, True], ids=["descriptor", "mapping"])
+def test_it_lives_through_a_stop_that_empties_the_store(daemon, start, nobody, closes):
+    users = ["root", "nobody"]
+    server = daemon(ticks(users=users) + arena_toml("heap", size="8MiB", users=users), systemd=True)
+    first = start(server, **nobody)
+    if closes:
+        first.close()
+    server.stop()
+    server.supervisor.drop_store()
+    assert server.supervisor.launch(server.command("--recover")).wait() == 0
+    server.supervisor.sync()
+    assert len(server.supervisor.store) == 1  # and not the private lease, which is the holder's
+    start_without_capabilities(server)
+    second = start(server)
+    assert_they_share(first, second)
+    first.kill()
+    second.kill()
+    server.wait_for("ticks", "ready")
+
+
+def test_recovering_before_the_first_start_creates_nothing(build, tmp_path):
+    path = tmp_path / "f.toml"
+    path.write_text(f'{ticks()}[daemon]\nsocket = "{tmp_path}/run/sock"\n')
+    subprocess.run([build.daemon, "--config", path, "--recover"], check=True)
+    assert not (tmp_path / "run").exists()
+
+
 def test_a_daemon_that_has_lost_the_file_makes_no_second_arena(daemon, start):
     server = daemon(ticks())
     first = start(server)
     server.stop()
-    # As under the packaged unit, which can look into no other process.
-    command = server.command
-    server.command = lambda *flags: ["setpriv", "--bounding-set=-all", *command(*flags)]
-    server.start()
+    start_without_capabilities(server)
     second = start(server, opens=False)
     code, why = second.open()
-    assert code == errno.EBUSY and "still" in why
+    assert code == errno.EBUSY and "still in use" in why and "--recover" in why
     first.kill()
     assert second.open() == (0, "")
     second.kill()
