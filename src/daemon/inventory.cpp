@@ -177,6 +177,7 @@ void Inventory::end_lease(Slot& slot) {
   log(LOG_INFO, "arena \"{}\": the lease of {} has ended", slot.arena, slot.holder());
   slot.closes.reset();
   slot.lessee.reset();
+  slot.renewal.reset();
   slot.routine = true;
   slot.state = State::kSpent;
 }
@@ -240,7 +241,7 @@ void Inventory::trim_pool(Pool& pool) {
     if (slot.facts.plan.page_size != pool.page_size()) continue;
     for (const auto& [node, pages] : slot.facts.plan) {
       if (slot.file || slot.is_busy()) held[node] += pages;
-      if (slot.refill) filling[node] += pages;
+      if (slot.refill || slot.renewal) filling[node] += pages;
     }
   }
   const PagesByNode unneeded = pool.unneeded(held, filling);
@@ -327,11 +328,40 @@ std::optional<lease::Instance> Inventory::resume(const Offer& offer, const Peer&
   for (Slot& slot : slots_) {
     if (!is_kept_for(slot, offer, peer, wish) || slot.is_mapped()) continue;
     os::Fd file = slot.open_for_client();
-    slot.lessee->stop_waiting();
+    slot.lessee->resume();
     log(LOG_INFO, "arena \"{}\": {} keeps its instance after an exec", slot.arena, slot.holder());
     return lease::Instance{.file = std::move(file), .plan = slot.facts.plan, .resumed = true};
   }
   return std::nullopt;
+}
+
+bool Inventory::renew(const Offer& offer, const Peer& peer, const lease::Renewal& renewal,
+                      Clock::time_point asked) {
+  const auto slot = std::ranges::find_if(slots_, [&](const Slot& each) {
+    return each.arena == offer.arena.name && each.lessee && each.lessee->has_resumed(peer);
+  });
+  if (slot == slots_.end()) throw Error("this process has resumed no instance.", ESTALE);
+  if (slot->renewal && !slot->renewal->done()) return false;
+  if (const auto ended = std::move(slot->renewal); ended && slot->since == asked) {
+    ended->take_file();
+    return true;
+  }
+
+  size_t first_page = renewal.first_page;
+  for (const auto& [node, pages] : slot->facts.plan) {
+    if (node == renewal.node && renewal.pages != 0 &&
+        renewal.pages <= less(pages, renewal.first_page)) {
+      config::Plan plan = slot->facts.plan;
+      plan.assign({{node, renewal.pages}});
+      slot->since = asked;
+      slot->renewal =
+          std::make_unique<Refill>(pools_.of(plan.page_size), slot->open_for_client(), first_page,
+                                   offer.arena, plan, [this] { eventfd_write(wakeup_.get(), 1); });
+      return false;
+    }
+    first_page += pages;
+  }
+  throw Error("the instance has no such pages.", ERANGE);
 }
 
 // Only a hint, since every update probes anyway. The kernel reports a close just before it drops

@@ -46,6 +46,10 @@ class Inventory {
   std::optional<lease::Instance> resume(const Offer& offer, const Peer& peer,
                                         const lease::Wish& wish);
   bool may_resume(const Offer& offer, const Peer& peer, const lease::Wish& wish) const;
+  // Replaces pages of that instance, for the request that came at `asked`. False until that is
+  // done. Throws Error.
+  bool renew(const Offer& offer, const Peer& peer, const lease::Renewal& renewal,
+             Clock::time_point asked);
   // True if one of its leases turns out to have ended. An update follows.
   bool reclaim(const Offer& offer);
 

@@ -10,8 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kExecTime = 2s;  // from the end of one program to the next one's request
-// An older process is a server, not a wrapper. The kernel or a device may go on using the pages
-// that it has lent them, so its next program gets fresh ones.
+// An older process is a server, not a wrapper. It has used many pages, so a spare is quicker.
 constexpr auto kWrapperTime = 5s;
 
 bool is_running(const os::Fd& pidfd) {
@@ -36,6 +35,15 @@ std::unique_ptr<Lessee> Lessee::watch(Loop& loop, const Peer& peer, const std::s
 // A pid is not used again while its process runs. Another user must not find this one's data.
 bool Lessee::is_back(const Peer& peer, const std::string& layout) const {
   return peer.pid == pid_ && peer.uid == uid_ && layout == layout_ && may_come_back();
+}
+
+bool Lessee::has_resumed(const Peer& peer) const {
+  return resumed_ && peer.pid == pid_ && peer.uid == uid_ && is_running(pidfd_);
+}
+
+void Lessee::resume() {
+  unmapped_.reset();
+  resumed_ = true;
 }
 
 bool Lessee::wait_longer() {

@@ -22,9 +22,11 @@ class Lessee {
 
   // Whether this request is the lessee's, and in time to have its instance back.
   bool is_back(const Peer& peer, const std::string& layout) const;
+  // Whether it has had its instance back, and this is its request.
+  bool has_resumed(const Peer& peer) const;
   // For an instance that nothing maps: whether to keep it still. The first call starts the clock.
   bool wait_longer();
-  void stop_waiting() { unmapped_.reset(); }
+  void resume();
 
  private:
   Lessee(os::Fd pidfd, const Peer& peer, std::string layout);
@@ -34,6 +36,7 @@ class Lessee {
   pid_t pid_;
   uid_t uid_;
   std::string layout_;
+  bool resumed_ = false;
   Loop::Watch on_exit_;
   Clock::time_point since_ = Clock::now();
   std::optional<Clock::time_point> unmapped_;  // since when

@@ -1,5 +1,6 @@
 #include "daemon/refill.hpp"
 
+#include <fcntl.h>
 #include <numa.h>
 
 #include "daemon/log.hpp"
@@ -72,7 +73,26 @@ Refill::Refill(Pool& pool, os::Fd old_file, config::Arena arena, config::Plan pl
   thread_ = std::jthread([this, old_file = std::move(old_file),
                           on_done = std::move(on_done)](const std::stop_token& stop) mutable {
     punch_out(std::exchange(old_file, {}));
-    if (!plan_.empty()) error_ = failure_of([&] { file_ = fill(stop); });
+    if (!plan_.empty())
+      error_ = failure_of([&] { file_ = fill(lease::create_file(arena_), 0, stop); });
+    done_ = true;
+    on_done();
+  });
+}
+
+Refill::Refill(Pool& pool, os::Fd file, size_t first_page, config::Arena arena, config::Plan plan,
+               std::function<void()> on_done)
+    : pool_(pool), arena_(std::move(arena)), plan_(std::move(plan)), parts_(plan_.size()) {
+  thread_ = std::jthread([this, file = std::move(file), first_page,
+                          on_done = std::move(on_done)](const std::stop_token& stop) mutable {
+    error_ = failure_of([&] {
+      if (fallocate(file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                    static_cast<off_t>(first_page * plan_.page_size),
+                    static_cast<off_t>(plan_.bytes())) != 0) {
+        throw_errno("can't take the used pages out of an instance");
+      }
+      fill(std::move(file), first_page, stop);
+    });
     done_ = true;
     on_done();
   });
@@ -83,11 +103,9 @@ os::Fd Refill::take_file() {
   return std::move(file_);
 }
 
-os::Fd Refill::fill(const std::stop_token& stop) {
-  os::Fd file = lease::create_file(arena_);
+os::Fd Refill::fill(os::Fd file, size_t first_page, const std::stop_token& stop) {
   {
     std::vector<std::jthread> threads;
-    size_t first_page = 0;
     for (size_t i = 0; i < plan_.size(); first_page += plan_[i++].pages) {
       threads.emplace_back([&, i, first_page] {
         parts_[i].error = failure_of([&] { fill_part(file, first_page, i, stop); });

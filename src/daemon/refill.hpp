@@ -21,6 +21,9 @@ class Refill {
   // An empty plan asks for no new file. `on_done` runs on another thread.
   Refill(Pool& pool, os::Fd old_file, config::Arena arena, config::Plan plan,
          std::function<void()> on_done);
+  // Or else replaces the plan's pages in this file, where they start at `first_page`.
+  Refill(Pool& pool, os::Fd file, size_t first_page, config::Arena arena, config::Plan plan,
+         std::function<void()> on_done);
 
   void cancel() { thread_.request_stop(); }
   bool done() const { return done_; }
@@ -37,7 +40,7 @@ class Refill {
     std::optional<Error> error;
   };
 
-  os::Fd fill(const std::stop_token& stop);
+  os::Fd fill(os::Fd file, size_t first_page, const std::stop_token& stop);
   void fill_part(const os::Fd& file, size_t first_page, size_t index, const std::stop_token& stop);
   Error explain_shortage() const;
 

@@ -61,6 +61,7 @@ void Service::run() {
 std::optional<Answer> Service::handle(const Request& request) {
   const std::string& verb = request.message.verb;
   if (verb == "lease" || verb == "spare") return handle_lease(request);
+  if (verb == "renew") return handle_renew(request);
   if (verb == "share") return handle_share(request);
   if (verb == "userfaultfd") return handle_userfaultfd(request);
   if (verb == "reload") return handle_reload(request);
@@ -87,6 +88,13 @@ std::optional<Answer> Service::handle_lease(const Request& request) {
   }
   wait_or_refuse(request, offer, wish);
   return std::nullopt;
+}
+
+std::optional<Answer> Service::handle_renew(const Request& request) {
+  const lease::Renewal renewal = lease::read_renew_request(request.message);
+  const Offer& offer = catalog_.offer_to(request.peer, renewal.arena);
+  if (!inventory_.renew(offer, request.peer, renewal, request.since)) return std::nullopt;
+  return Answer{{"renewed"}};
 }
 
 std::optional<Answer> Service::handle_share(const Request& request) {

@@ -21,6 +21,7 @@ class Service {
  private:
   std::optional<Answer> handle(const Request& request);
   std::optional<Answer> handle_lease(const Request& request);
+  std::optional<Answer> handle_renew(const Request& request);
   std::optional<Answer> handle_share(const Request& request);
   void wait_or_refuse(const Request& request, const Offer& offer, const lease::Wish& wish);
   Answer handle_userfaultfd(const Request& request) const;

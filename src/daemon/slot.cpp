@@ -21,6 +21,7 @@ os::Fd Slot::open_for_client() const {
 }
 
 bool Slot::is_mapped() const {
+  if (renewal && !renewal->done()) return true;
   if (!file) return is_locked(facts);
   return flock(file.get(), LOCK_EX | LOCK_NB) != 0 || flock(file.get(), LOCK_UN) != 0;
 }

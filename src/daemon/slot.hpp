@@ -19,10 +19,11 @@ struct Slot {
   os::Fd file = {};                     // none while leased, if a restart has lost a shared one
   bool routine = false;                 // a refill after a lease, to the same plan
   bool surplus = false;                 // more than the catalog asks for
-  Clock::time_point since = {};         // filling, or failed
+  Clock::time_point since = {};         // filling, or failed; or when a renewal was asked for
   std::unique_ptr<Refill> refill = {};  // while filling
   Loop::Watch closes = {};              // while leased
   std::unique_ptr<Lessee> lessee = {};
+  std::unique_ptr<Refill> renewal = {};  // of some pages, for the lessee
 
   bool is_busy() const { return state == State::kSpent || state == State::kFilling; }
   std::string holder() const;  // for messages
@@ -30,7 +31,7 @@ struct Slot {
   // A description of its own, so that its lock goes when the client's last mapping does. Throws
   // Error.
   os::Fd open_for_client() const;
-  // Whether any such lock is left.
+  // Whether any such lock is left, or a renewal is at work on the file.
   bool is_mapped() const;
 };
 

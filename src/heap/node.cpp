@@ -68,7 +68,7 @@ Node* Node::create(const NodeMemory& memory, const Options& options) {
 }
 
 // A slab that is free and not dirty has never been written.
-void Node::scrub(const NodeMemory& memory) {
+std::vector<bool> Node::used_pages(const NodeMemory& memory, size_t page_size) {
   const std::span<char> all = memory.arena;
   const Node& old = *at(memory);
   const size_t slabs = all.size() / kSlabSize;
@@ -82,15 +82,17 @@ void Node::scrub(const NodeMemory& memory) {
   const bool is_sound =
       old.metadata_slabs < slabs && std::max(free_at, dirty_at) < old.metadata_slabs * kSlabSize;
   const size_t first = is_sound ? old.metadata_slabs : slabs;
+  std::vector<bool> used(all.size() / page_size);
+  std::fill_n(used.begin(), ceil_div(first * kSlabSize, page_size), true);
   for (size_t slab = first; slab < slabs; ++slab) {
     const uint32_t free = Space::free_slabs(reinterpret_cast<const FreeMap::Word*>(&all[free_at]),
                                             slab / kSlabsPerSuperSlab);
     const uint64_t dirty = reinterpret_cast<const Relaxed<uint64_t>*>(&all[dirty_at])[slab / 64];
     if ((free >> slab % kSlabsPerSuperSlab & ~(dirty >> slab % 64) & 1) == 0) {
-      std::memset(&all[slab * kSlabSize], 0, kSlabSize);
+      used[slab * kSlabSize / page_size] = true;
     }
   }
-  std::memset(all.data(), 0, first * kSlabSize);
+  return used;
 }
 
 // The growth's metadata is not in the arena, so it is left untouched until there is any growth.

@@ -2,6 +2,8 @@
 // It lives at the start of that part, behind the tags, and holds no address of any one process.
 #pragma once
 
+#include <vector>
+
 #include "heap/growth.hpp"
 #include "heap/pool.hpp"
 #include "heap/seats.hpp"
@@ -50,8 +52,9 @@ class Node {
   static Node* create(const NodeMemory& memory, const Options& options);
   // Where create() puts it.
   static Node* at(const NodeMemory& memory);
-  // Zeroes what a node of this release has written there, at whatever address it had the memory.
-  static void scrub(const NodeMemory& memory);
+  // The pages that a node of this release has written or given out, at whatever address it had the
+  // memory.
+  static std::vector<bool> used_pages(const NodeMemory& memory, size_t page_size);
 
   bool contains(const void* block) const {
     return arena.contains(block) || growth.zone.contains(block);

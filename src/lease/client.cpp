@@ -162,6 +162,10 @@ Instance acquire(const std::string& socket, const Wish& wish, milliseconds patie
   return {.file = std::move(file), .plan = std::move(grant.plan), .resumed = grant.resumed};
 }
 
+void renew(const std::string& socket, const Renewal& renewal) {
+  ask(socket, renew_request(renewal), "renewed", kPatience);
+}
+
 Instance share(const std::string& socket, const ShareWish& wish, milliseconds patience) {
   Answer answer = ask(socket, share_request(wish), "granted", patience);
   os::Fd file = take_file(answer, "arena \"" + wish.arena + '"');

@@ -17,6 +17,9 @@ inline constexpr std::chrono::milliseconds kPatience = std::chrono::seconds(20);
 Instance acquire(const std::string& socket, const Wish& wish,
                  std::chrono::milliseconds patience = kPatience);
 
+// For a resumed instance, which this process holds but has not mapped. Throws Error.
+void renew(const std::string& socket, const Renewal& renewal);
+
 // The one instance of a shared arena, with its heap built. Waits and throws as above.
 Instance share(const std::string& socket, const ShareWish& wish,
                std::chrono::milliseconds patience = kPatience);

@@ -168,6 +168,19 @@ Wish read_request(const Message& message) {
           message.verb == "spare"};
 }
 
+Message renew_request(const Renewal& renewal) {
+  return {"renew",
+          {{"arena", renewal.arena},
+           {"node", std::to_string(renewal.node)},
+           {"first", std::to_string(renewal.first_page)},
+           {"pages", std::to_string(renewal.pages)}}};
+}
+
+Renewal read_renew_request(const Message& message) {
+  return {std::string(message["arena"]), number<unsigned>(message["node"]),
+          number<size_t>(message["first"]), number<size_t>(message["pages"])};
+}
+
 Message share_request(const ShareWish& wish) {
   Message message = {"share", {{"arena", wish.arena}}};
   add_layout(message, wish.layout);

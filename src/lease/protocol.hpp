@@ -62,6 +62,19 @@ struct Wish {
 Message request(const Wish& wish);
 Wish read_request(const Message& message);  // throws Error on a malformed field
 
+// Pages of a resumed instance that are to be replaced by fresh ones.
+struct Renewal {
+  std::string arena;
+  unsigned node = 0;
+  size_t first_page = 0;  // of that node's
+  size_t pages = 0;
+
+  bool operator==(const Renewal&) const = default;
+};
+
+Message renew_request(const Renewal& renewal);
+Renewal read_renew_request(const Message& message);  // throws Error on a malformed field
+
 // How a library lays out a shared heap and its blocks.
 struct Layout {
   unsigned version = 0;

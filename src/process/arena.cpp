@@ -28,7 +28,6 @@ lease::Instance Arena::open(const Choice& chosen) {
 
   try {
     map(instance.file ? instance.plan : config::plan(settings, topology), instance);
-    if (instance.resumed) std::ranges::for_each(parts(), heap::Node::scrub);
     build(topology);
   } catch (...) {
     ranges.unreserve();

@@ -1,6 +1,7 @@
 #include "process/backing.hpp"
 
 #include <sys/auxv.h>
+#include <sys/mman.h>
 
 #include "lease/client.hpp"
 #include "os/error.hpp"
@@ -31,7 +32,7 @@ size_t anonymous_page_size(Arena& arena) {
   return os::page_size();
 }
 
-// With this the daemon keeps the instance for the next program of this process, which scrubs it.
+// With this the daemon keeps the instance for the next program of this process.
 // Not for an arena whose free memory a device may write, nor for a program that has gained
 // privilege: the one before it may have passed the file on.
 std::string layout_of(const Choice& choice) {
@@ -39,11 +40,44 @@ std::string layout_of(const Choice& choice) {
   return HUGESLAB_VERSION " " + std::to_string(sizeof(heap::Node));
 }
 
+// Zeroing would not do for the pages that the last program used: a pipe, a socket or a device that
+// it lent them to may still read or write them.
+void renew_used_pages(const Choice& choice, const lease::Instance& instance) {
+  const config::Plan& plan = instance.plan;
+  char* const start = instance.map(plan, PROT_READ);
+  if (start == nullptr) throw_errno("can't map the instance");
+  std::vector<std::vector<bool>> used;
+  for (const heap::NodeMemory& part : back_to_back(start, plan)) {
+    used.push_back(heap::Node::used_pages(part, plan.page_size));
+  }
+  munmap(start, plan.bytes());
+
+  for (size_t index = 0; index < plan.size(); ++index) {
+    const std::vector<bool>& pages = used[index];
+    for (auto from = pages.begin(); (from = std::find(from, pages.end(), true)) != pages.end();) {
+      const auto to = std::find(from, pages.end(), false);
+      lease::renew(choice.socket,
+                   {choice.settings.name, plan[index].node,
+                    static_cast<size_t>(from - pages.begin()), static_cast<size_t>(to - from)});
+      from = to;
+    }
+  }
+}
+
 lease::Instance acquire(const Choice& choice) {
   const config::Arena& settings = choice.settings;
-  return settings.backing == config::Backing::kReserved
-             ? lease::acquire(choice.socket, {.arena = settings.name, .layout = layout_of(choice)})
-             : lease::fill(settings, config::plan(settings, os::read_topology()));
+  if (settings.backing != config::Backing::kReserved) {
+    return lease::fill(settings, config::plan(settings, os::read_topology()));
+  }
+  lease::Instance instance =
+      lease::acquire(choice.socket, {.arena = settings.name, .layout = layout_of(choice)});
+  try {
+    if (instance.resumed) renew_used_pages(choice, instance);
+    return instance;
+  } catch (const Error&) {  // the daemon was restarted, say
+    instance = {};
+    return lease::acquire(choice.socket, {settings.name});
+  }
 }
 
 }  // namespace

@@ -53,20 +53,43 @@ os.execv("/bin/cat", ["cat"])
     assert MARKER.encode() not in content and content.count(0) > 0.98 * len(content)
 
 
-def test_what_a_server_has_lent_a_pipe_outlasts_its_exec(daemon, spawn):
-    served = daemon(arena_toml("a", instances=2, **SIZE))
+def test_what_a_wrapper_has_lent_a_pipe_outlasts_its_exec(daemon, spawn):
+    served = daemon(arena_toml("a", **SIZE))
+    filled = inodes(served)
     script = """
-import ctypes, os, time
+import ctypes, os
 libc = ctypes.CDLL(None)
-lent = ctypes.create_string_buffer(b"x" * 4096)
 source, sink = os.pipe()
-assert libc.vmsplice(sink, (ctypes.c_size_t * 2)(ctypes.addressof(lent), 4096), 1, 0) == 4096
-os.dup2(source, 0)
-time.sleep(5.2)
-os.execv("/usr/bin/head", ["head", "-c", "4096"])
+blocks = [ctypes.create_string_buffer(b"x" * size) for size in (4096, 5 << 20)]
+for lent in blocks:
+    end = ctypes.addressof(lent) + len(lent) - 1
+    assert libc.vmsplice(sink, (ctypes.c_size_t * 2)(end - 4096, 4096), 1, 0) == 4096
+os.dup2(source, 3 + sink)
+os.execv("/bin/bash", ["bash", "-c", f"head -c 8192 <&{3 + sink}; read"])
 """
     server = spawn([sys.executable, "-Sc", script], env=served.environment())
-    assert server.communicate(timeout=30)[0] == "x" * 4096
+    assert server.stdout.read(8192) == "x" * 8192
+    assert inodes(served) == filled and served.states("a") == ["leased"]
+
+
+def test_only_who_has_resumed_an_instance_may_renew_its_pages(daemon):
+    served = daemon(arena_toml("a", **SIZE))
+
+    def renew(first, pages, node=0):
+        request = f"hugeslab 1 renew\narena a\nnode {node}\nfirst {first}\npages {pages}\n\n"
+        return protocol.ask(served.socket, request.encode())[0]
+
+    with Lease(served.socket, "a", layout="one") as first:
+        first.fill(1)
+        with pytest.raises(protocol.Refused, match="resumed no instance"):
+            renew(0, 1)
+    with Lease(served.socket, "a", layout="one") as again:
+        for beyond in [(0, 17), (16, 1), (2**64 - 1, 2), (0, 0), (0, 1, 1)]:
+            with pytest.raises(protocol.Refused, match="no such pages"):
+                renew(*beyond)
+        assert again.holds_only(1)
+        assert renew(0, 15) == "renewed" and not again.holds_only(0)
+        assert renew(15, 1) == "renewed" and again.holds_only(0)
 
 
 def test_another_user_gets_another_instance(build, daemon, spawn, nobody):
