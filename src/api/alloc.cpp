@@ -31,6 +31,7 @@ size_t hugeslab_alloc_batch(hugeslab_arena* handle, size_t size, void** blocks,
                             size_t count) noexcept {
   if (handle == nullptr || (blocks == nullptr && count != 0)) return fail(EINVAL, 0);
   process::Arena* const arena = api::arena_at(handle);
+  const process::Call call(arena);
   size_t done = 0;
   if constexpr (api::kChecked) {
     while (done < count && (blocks[done] = api::allocate({.size = size}, arena)) != nullptr) ++done;
@@ -48,6 +49,7 @@ void hugeslab_free_batch(void* const* blocks, size_t count) noexcept {
     std::for_each_n(blocks, count, api::note_release);
   for (size_t done = 0; done < count;) {
     if (process::Arena* const arena = api::kChecked ? nullptr : process::arena_of(blocks[done])) {
+      const process::Call call(arena);
       done += arena->heap.release_batch(blocks + done, count - done);
     } else {
       api::release_derived_slowly(blocks[done++]);

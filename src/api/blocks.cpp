@@ -4,10 +4,10 @@
 #include <cerrno>
 #include <cstring>
 
+#include "api/heir.hpp"
 #include "api/new_failure.hpp"
 #include "api/sampling.hpp"
 #include "api/startup.hpp"
-#include "fork/heir.hpp"
 #include "process/bootstrap.hpp"
 
 namespace hugeslab::api {
@@ -37,6 +37,7 @@ void* move(void* block, void* to, size_t bytes) {
 [[gnu::noinline]] void* reallocate_slowly(void* block, size_t size, size_t alignment) {
   const size_t usable = process::usable_size(block);
   process::Arena* const arena = process::arena_of(block);
+  const process::Call call(arena);
   const bool aligned = (reinterpret_cast<uintptr_t>(block) & (alignment - 1)) == 0;
   const auto stays = [&] {
     if (arena == nullptr || !aligned) return false;
@@ -67,6 +68,7 @@ void* move(void* block, void* to, size_t bytes) {
 }  // namespace
 
 void* allocate(const heap::Request& request, process::Arena* arena) noexcept {
+  const process::Call call(arena);
   void* block = arena != nullptr ? arena->heap.allocate(request) : allocate_for_malloc(request);
   note_allocation(block, request.size);
   block = assign_owner(block, arena);
@@ -75,7 +77,7 @@ void* allocate(const heap::Request& request, process::Arena* arena) noexcept {
 
 void* allocate_slowly(size_t size) noexcept {
   if (size <= heap::kMaxSmall && process::serving.load(std::memory_order_acquire)) [[likely]] {
-    fork::inherit_if_due();
+    inherit_if_due();
     void* block = malloc_arena.heap.allocate_small(size);
     note_allocation(block, size);
     block = assign_owner(block);

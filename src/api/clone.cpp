@@ -2,16 +2,16 @@
 #include <sched.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
 #include <cstdarg>
 
-#include "fork/attempt.hpp"
 #include "fork/handlers.hpp"
 #include "fork/sharing.hpp"
 #include "os/log.hpp"
 #include "os/next.hpp"
-#include "process/arenas.hpp"
-#include "process/backing.hpp"
 
 extern "C" int __clone(int (*function)(void*), void* stack, int flags, void* argument, ...);
 
@@ -53,6 +53,25 @@ int share_memory(const Clone& clone) {
   return pid;
 }
 
+// The kernel clears the word when the child exits or calls exec, unless the program wants that
+// service for itself.
+int make_lodger(Clone clone) {
+  std::atomic<pid_t>* const word = fork::admit_lodger();
+  if (word == nullptr) {
+    os::log("clone refused: 1024 children share this process's memory. Make them threads.");
+    errno = EAGAIN;
+    return -1;
+  }
+  if ((clone.flags & (CLONE_CHILD_CLEARTID | CLONE_CHILD_SETTID)) == 0) {
+    clone.flags |= CLONE_CHILD_CLEARTID;
+    clone.child_tid = reinterpret_cast<pid_t*>(word);
+  }
+  pid_t coming = *word;
+  const int pid = (clone.flags & CLONE_SETTLS) != 0 ? clone.pass_on() : share_memory(clone);
+  word->compare_exchange_strong(coming, std::max(pid, 0));
+  return pid;
+}
+
 // The stack may be a block of the heap, so the child moves to it only once it has its copy.
 [[noreturn]] void run_on_its_stack(const Clone& clone) {
   static const Clone* running;  // this process has one thread
@@ -67,25 +86,7 @@ int share_memory(const Clone& clone) {
   __builtin_trap();
 }
 
-// The kernel would act on these before the child has a heap.
-const char* obstacle_to(const Clone& clone) {
-  if ((clone.flags & CLONE_SETTLS) != 0) return "has thread-local storage of its own";
-  if ((clone.flags & CLONE_CHILD_SETTID) != 0 && process::pool_arena_of(clone.child_tid)) {
-    return "has its thread id stored in the heap";
-  }
-  return nullptr;
-}
-
 int copy_pool_pages(const Clone& clone) {
-  if (const char* const obstacle = obstacle_to(clone)) {
-    os::log(
-        "clone refused: a child that %s can't be given a copy of the arena. Use fork, or backing "
-        "= \"thp\".",
-        obstacle);
-    fork::count_refusal();
-    errno = ENOMEM;
-    return -1;
-  }
   // Architectures differ in which of the last two is the thread id, and the other is not used.
   const auto child_tid = reinterpret_cast<long>(clone.child_tid);
   const pid_t pid = fork::fork_without_handlers(
@@ -95,16 +96,28 @@ int copy_pool_pages(const Clone& clone) {
   return pid;
 }
 
+int leave_to_kernel(const Clone& clone) {
+  Clone with_prologue = clone;
+  with_prologue.argument = const_cast<Clone*>(&clone);
+  with_prologue.function = [](void* original) {
+    const Clone clone = *static_cast<Clone*>(original);
+    fork::end_bare_fork(true);
+    return clone.function(clone.argument);
+  };
+  const int pid = with_prologue.pass_on();
+  fork::end_bare_fork(false);
+  return pid;
+}
+
 int route(const Clone& clone) {
   if (clone.function == nullptr || clone.stack == nullptr) return clone.pass_on();  // EINVAL
-  if ((clone.flags & (CLONE_VM | CLONE_THREAD | CLONE_VFORK)) == CLONE_VM) fork::has_lodger = true;
-  if ((clone.flags & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM) return share_memory(clone);
-  // An heir may move onto the pool at any moment, but not during a fork. So this is read first.
-  const bool may_move = process::may_inherit(process::malloc_arena) && !obstacle_to(clone);
-  // On a shared arena too, which the child has to join.
-  const bool on_pool = std::ranges::any_of(process::arenas(), &process::Arena::is_hugetlb);
-  if ((clone.flags & CLONE_VM) == 0 && (may_move || on_pool)) return copy_pool_pages(clone);
-  return clone.pass_on();
+  if ((clone.flags & CLONE_VM) == 0) {
+    return fork::begin_bare_fork() ? leave_to_kernel(clone) : copy_pool_pages(clone);
+  }
+  const bool has_own_tls = (clone.flags & CLONE_SETTLS) != 0;
+  if ((clone.flags & CLONE_THREAD) != 0) return has_own_tls ? clone.pass_on() : share_memory(clone);
+  return (clone.flags & CLONE_VFORK) != 0 && !has_own_tls ? share_memory(clone)
+                                                          : make_lodger(clone);
 }
 
 }  // namespace

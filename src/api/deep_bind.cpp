@@ -10,43 +10,26 @@
 
 #include "api/in_force.hpp"
 #include "api/loaded_object.hpp"
+#include "os/find_object.hpp"
 #include "os/log.hpp"
 #include "os/memory.hpp"
 #include "os/next.hpp"
+
+// Only libc.a has it.
+extern "C" [[gnu::weak]] void* __dlopen(const char* file, int flags, void* caller);
 
 using namespace hugeslab;
 
 namespace {
 
-constexpr const char* kNames[] = {"malloc",
-                                  "free",
-                                  "calloc",
-                                  "realloc",
-                                  "reallocarray",
-                                  "free_sized",
-                                  "free_aligned_sized",
-                                  "cfree",
-                                  "aligned_alloc",
-                                  "posix_memalign",
-                                  "memalign",
-                                  "valloc",
-                                  "pvalloc",
-                                  "malloc_usable_size",
-                                  "mallinfo",
-                                  "mallinfo2",
-                                  "malloc_info",
-                                  "malloc_stats",
-                                  "malloc_trim",
-                                  "mallopt",
-                                  "__libc_malloc",
-                                  "__libc_free",
-                                  "__libc_calloc",
-                                  "__libc_realloc",
-                                  "__libc_memalign",
-                                  "__libc_valloc",
-                                  "__libc_pvalloc",
-                                  "__libc_mallinfo",
-                                  "__libc_mallopt"};
+constexpr const char* kNames[] = {
+    "malloc", "free", "calloc", "realloc", "reallocarray", "free_sized", "free_aligned_sized",
+    "cfree", "aligned_alloc", "posix_memalign", "memalign", "valloc", "pvalloc",
+    "malloc_usable_size", "mallinfo", "mallinfo2", "malloc_info", "malloc_stats", "malloc_trim",
+    "mallopt", "__libc_malloc", "__libc_free", "__libc_calloc", "__libc_realloc", "__libc_memalign",
+    "__libc_valloc", "__libc_pvalloc", "__libc_mallinfo", "__libc_mallopt",
+    // glibc's would have the wrong effect on the heap.
+    "madvise", "clone", "vfork"};
 
 // How the loader has mapped that address. On arm64, tables share a segment with code.
 int protection_of(uintptr_t address) {
@@ -73,6 +56,11 @@ bool overwrite(const ElfW(Addr) & field, uintptr_t value) {
 }
 
 void redirect_glibc() {
+  if (&_dl_find_object == nullptr) {
+    return os::log(
+        "before glibc 2.35, plug-ins that are loaded with RTLD_DEEPBIND must not free the "
+        "program's blocks. Link libhugeslab.so instead of the archive.");
+  }
   const auto glibc = api::LoadedObject::defining("gnu_get_libc_version");
   if (!glibc || api::malloc_is_foreign()) return;
   for (const char* const name : kNames) {
@@ -82,8 +70,7 @@ void redirect_glibc() {
     if (!overwrite(symbol->st_value, function - glibc->base())) {
       return os::log(
           "can't give this malloc to plug-ins that are loaded with RTLD_DEEPBIND (mprotect: %m), "
-          "so "
-          "they must not free the program's blocks. Turn MemoryDenyWriteExecute off.");
+          "so they must not free the program's blocks. Turn MemoryDenyWriteExecute off.");
     }
   }
 }
@@ -92,6 +79,9 @@ using Open = void*(const char*, int);
 constinit os::Next<Open> next_dlopen("dlopen");
 
 [[gnu::noinline]] Open* prepare_dlopen(int flags) noexcept {
+  // In a static program ours has taken the place of libc's, and plug-ins get a libc of their own.
+  if (__dlopen != nullptr)
+    return [](const char* file, int how) { return __dlopen(file, how, nullptr); };
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   if ((flags & RTLD_DEEPBIND) != 0) pthread_once(&once, redirect_glibc);
   return next_dlopen.get();
@@ -114,7 +104,7 @@ void* hugeslab_dlopen(const char* file, int flags) {
 }
 #endif
 
-HUGESLAB_EXPORT [[gnu::alias("hugeslab_dlopen")]] void* dlopen(const char* file,
-                                                               int flags) noexcept;
+HUGESLAB_EXPORT [[gnu::weak, gnu::alias("hugeslab_dlopen")]] void* dlopen(const char* file,
+                                                                          int flags) noexcept;
 
 }  // extern "C"

@@ -8,8 +8,8 @@
 
 #include <initializer_list>
 
+#include "api/heir.hpp"
 #include "fork/handlers.hpp"
-#include "fork/heir.hpp"
 #include "os/next.hpp"
 
 extern "C" pid_t __fork();
@@ -42,7 +42,7 @@ extern "C" {
 // What every way to daemonize has in common.
 [[gnu::weak]] pid_t setsid() noexcept {
   const auto session = static_cast<pid_t>(syscall(SYS_setsid));
-  if (session > 0) hugeslab::fork::become_heir();
+  if (session > 0) hugeslab::api::become_heir();
   return session;
 }
 

@@ -67,6 +67,7 @@ void resize_in_place(void* block, size_t least, size_t most) {
     api::checked::resize_in_place(block, least);
   } else if (process::Arena* const arena = process::arena_of(block)) {
     const size_t before = api::usable_size(block);
+    const process::Call call(arena);
     arena->marks.forget(block, before, most);
     if (!arena->heap.resize(block, most) && least > before) arena->heap.resize(block, least);
     api::note_resize(block, api::usable_size(block), before);

@@ -12,7 +12,7 @@ api_args = ['-fno-builtin-malloc', '-fno-builtin-calloc', '-fno-builtin-free', '
   '-fsized-deallocation', '-U_GLIBCXX_ASSERTIONS']
 api_dep = declare_dependency(include_directories: [src_inc, public_inc], dependencies: no_lto_dep)
 # What every program gets, and is the same in both libraries.
-entry_lib = static_library('entry', 'startup.cpp',
+entry_lib = static_library('entry', 'startup.cpp', 'heir.cpp',
   'clone.cpp', 'fork.cpp', 'page_calls.cpp', 'transfers.cpp', 'vfork.cpp', 'waits.cpp',
   cpp_args: '-fno-plt', dependencies: api_dep, pic: true)
 core_libs = [entry_lib, fork_lib, process_lib, report_lib, profile_lib, heap_lib, lease_lib, config_lib, os_lib]
@@ -23,9 +23,13 @@ api_lib = static_library('api', release_src, 'new.cpp', 'new_failure.cpp',
 seal = [find_program('seal.sh'), '@OUTPUT@', find_program('readelf'), find_program('objcopy'),
   cpp.cmd_array(), '-Wl,--whole-archive', '@INPUT@', '-Wl,--no-whole-archive']
 
+plugins_lib = static_library('plugins', 'deep_bind.cpp', 'loaded_object.cpp',
+  dependencies: api_dep, pic: true, override_options: 'optimization=s')
+
 # The archive uses the program's C++ runtime. Each file of entry points stays a member of its own,
 # so that a program gets only the names that it asks for.
-members = [custom_target(output: 'core.o', input: core_libs, command: seal)]
+archive_lib = static_library('archive', 'archive.cpp', dependencies: api_dep, pic: true)
+members = [custom_target(output: 'core.o', input: [core_libs, archive_lib, plugins_lib], command: seal)]
 foreach source : release_src + files('new.cpp', 'new_failure.cpp')
   members += custom_target(output: import('fs').stem(source) + '.o',
     input: api_lib.extract_objects(source), command: seal)
@@ -35,7 +39,7 @@ hugeslab_a = static_library('hugeslab', members, link_language: 'cpp',
 
 # The shared libraries load no C++ runtime: see cxx_runtime.hpp.
 private_runtime_lib = static_library('private_runtime',
-  'deep_bind.cpp', 'find_object.cpp', 'loaded_object.cpp', 'private_runtime.cpp',
+  'find_object.cpp', 'private_runtime.cpp',
   dependencies: api_dep, pic: true, override_options: 'optimization=s')
 program_runtime_lib = static_library('program_runtime', 'program_runtime.cpp',
   dependencies: api_dep, pic: true, override_options: ['cpp_eh=none', 'optimization=s'])
@@ -46,7 +50,7 @@ seal_with_runtime = {
   'env': {'UNVERSIONED': '__rseq_offset __rseq_size'},
 }
 interpose_lib = static_library('interpose', 'interpose.cpp', dependencies: api_dep, pic: true)
-shared_core = [core_libs, interpose_lib, private_runtime_lib]
+shared_core = [core_libs, interpose_lib, plugins_lib, private_runtime_lib]
 shared = {
   # now: no lazy binding inside malloc. nodelete: blocks and rseq descriptors outlive a dlclose.
   # no-symbolic: a program's own malloc or new must win in here too, whatever LDFLAGS says.

@@ -8,6 +8,7 @@
 #include "fork/turn.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
+#include "os/memory.hpp"
 #include "process/bootstrap.hpp"
 #include "process/choice.hpp"
 
@@ -52,7 +53,7 @@ process::Arena* open(const char* name) {
 
   // The bootstrap area takes nothing back, so a failed attempt leaves its room to the next.
   static void* room = nullptr;
-  if (room == nullptr) room = process::bootstrap::allocate(sizeof(Named), alignof(Named));
+  if (room == nullptr) room = process::bootstrap::allocate(sizeof(Named), os::page_size());
   if (room == nullptr) throw std::bad_alloc();
   auto* const named = new (room) Named();
   named->choice = std::move(choice);

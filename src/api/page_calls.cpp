@@ -10,6 +10,7 @@
 #include "os/log.hpp"
 #include "os/memory.hpp"
 #include "os/next.hpp"
+#include "os/own_call.hpp"
 #include "os/signals.hpp"
 #include "process/arenas.hpp"
 
@@ -24,7 +25,7 @@ using PageCall = int(void*, size_t, int);
 
 template <long kNumber>
 int system_call(void* start, size_t bytes, int how) {
-  return static_cast<int>(syscall(kNumber, start, bytes, how));
+  return static_cast<int>(os::own_call(kNumber, start, bytes, how));
 }
 
 constinit os::Next<PageCall> next_madvise("madvise", system_call<SYS_madvise>);

@@ -47,6 +47,7 @@ void explain(const char* text, char* why, size_t why_size);
 }
 
 [[gnu::always_inline]] inline void release_to(process::Arena& arena, void* block) {
+  const process::Call call(&arena);
   if (kChecked || !arena.heap.try_release(block)) [[unlikely]]
     release_slowly(block);
 }

@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <ctime>
 
+#include "api/heir.hpp"
 #include "fork/interruption.hpp"
 #include "os/next.hpp"
 
@@ -72,6 +73,7 @@ auto resumed(Call call, Again again) {
   for (const int saved_errno = errno;; errno = saved_errno) {
     fork::take_interruption();
     const auto result = call();
+    remind_heir();
     if (!fork::take_interruption().ended || result != -1 || errno != EINTR) [[likely]]
       return result;
     again();

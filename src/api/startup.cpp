@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "api/heir.hpp"
 #include "fork/guard.hpp"
-#include "fork/heir.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 #include "os/memory.hpp"
@@ -88,7 +88,7 @@ void start() {
       process::open_for_page_aligned(*new Choice(process::choose_for_page_aligned(malloc_arena)));
     }
     if (is_heir || !choice.lazy) populate_code();
-    if (is_heir) fork::become_heir();
+    if (is_heir) become_heir();
   } catch (const std::exception& error) {
     refuse(error);
   }
@@ -116,7 +116,7 @@ void* allocate_for_malloc(const heap::Request& request) {
     errno = saved_errno;
     if (early) return block;
   }
-  fork::inherit_if_due();
+  inherit_if_due();
   return process::allocate(request);
 }
 

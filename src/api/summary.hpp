@@ -17,7 +17,10 @@ inline report::Totals summarize() {
 inline bool trim() {
   if constexpr (kChecked) checked::empty_quarantines();  // or scattered blocks would pin it all
   size_t returned = 0;
-  for (process::Arena* arena : process::arenas()) returned += arena->heap.trim();
+  for (process::Arena* arena : process::arenas()) {
+    const process::Call call(arena);
+    returned += arena->heap.trim();
+  }
   return returned != 0;
 }
 

@@ -53,6 +53,7 @@ int hugeslab_warm(size_t stack_bytes) noexcept {
   touch_stack(std::min({stack_bytes, less(stack_left(), kSpare), kMaxStackBytes}));
   for (process::Arena* arena : process::arenas()) {
     if (arena->choice->lazy && arena != &process::malloc_arena) continue;
+    const process::Call call(arena);
     arena->heap.warm();
     stock_front(*arena);
   }

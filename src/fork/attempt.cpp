@@ -4,7 +4,9 @@
 #include <sysexits.h>
 
 #include "fork/grant.hpp"
+#include "fork/sharing.hpp"
 #include "fork/turn.hpp"
+#include "os/clock.hpp"
 #include "os/log.hpp"
 
 // The lock on glibc's list of streams, which is recursive.
@@ -41,6 +43,13 @@ bool refuses_stack() {
       "fork refused: a stack in the heap needs Syscall User Dispatch, which is not available "
       "here. Take that stack from mmap, or use posix_spawn.");
   return true;
+}
+
+// Most are about to call exec.
+void await_lodgers() {
+  for (const int64_t until = os::now_ns() + 1'000'000'000; has_lodger(); os::nap(kNapNs)) {
+    if (os::now_ns() > until) throw Error(kLodgerInTheWay);
+  }
 }
 
 [[noreturn]] void give_up(const char* reason) {
@@ -81,10 +90,12 @@ void Attempt::prepare() {
     ++count_;
   }
   threaded_ = has_other_threads();
-  if (threaded_ && (terms_.clone_flags & CLONE_VFORK) == 0) keep_child_back();
   pause_.prepare(copies(), threaded_);
   if (threaded_ && !handover_.emplace(copies()).prepare(terms_.clone_flags)) handover_.reset();
-  if (!handover_) std::ranges::for_each(copies(), &Copy::fault_in);
+  if (!handover_) {
+    await_lodgers();
+    std::ranges::for_each(copies(), &Copy::fault_in);
+  }
   state_ = State::kReady;
 }
 

@@ -4,6 +4,8 @@
 #include <sys/single_threaded.h>
 #include <sys/wait.h>
 
+#include <bit>
+
 #include "fork/attempt.hpp"
 #include "fork/sharing.hpp"
 #include "fork/turn.hpp"
@@ -77,9 +79,9 @@ void after_fork_in_child() {
     if (arena->is_shared()) arena->membership->rejoin();
   }
   if (!arenas().empty()) process::publish();
-  forget_other_threads();
+  forget_parent();
   forget_sharing();
-  if (has_turn) end_turn_in_child();
+  if (has_turn) end_turn();
   errno = saved_errno;
 }
 
@@ -135,6 +137,19 @@ pid_t between_handlers(long clone_flags, Fork fork) {
   });
 }
 
+// The kernel would act on these before the child has a heap. Either of the last two arguments may
+// be the thread id's address.
+const char* obstacle_to(const os::ForkCall& call) {
+  const auto& [flags, stack, parent_tid, fourth, fifth] = call.arguments;
+  if ((flags & CLONE_SETTLS) != 0) return "has thread-local storage of its own";
+  const auto is_in_heap = [](long address) {
+    return process::pool_arena_of(std::bit_cast<void*>(address)) != nullptr;
+  };
+  return (flags & CLONE_CHILD_SETTID) != 0 && (is_in_heap(fourth) || is_in_heap(fifth))
+             ? "has its thread id stored in the heap"
+             : nullptr;
+}
+
 }  // namespace
 
 pid_t fork_with_handlers(pid_t (*fork)()) {
@@ -150,10 +165,31 @@ pid_t fork_with_handlers(pid_t (*fork)()) {
 pid_t fork_without_handlers(pid_t (*fork)()) { return between_handlers(0, fork); }
 
 pid_t fork_without_handlers(const os::ForkCall& call) {
+  if (const char* const obstacle = obstacle_to(call)) {
+    os::log(
+        "clone refused: a child that %s can't be given a copy of the arena. Use fork, or backing "
+        "= \"thp\".",
+        obstacle);
+    count_refusal();
+    return fail(ENOMEM);
+  }
   return between_handlers(call.arguments[0], [&] {
     const pid_t pid = call();
     return pid < 0 ? fail(-pid) : pid;
   });
+}
+
+bool begin_bare_fork() {
+  if (!begin_kernel_fork()) return false;
+  if (std::ranges::none_of(arenas(), &Arena::is_shared)) return true;
+  end_kernel_fork();
+  return false;
+}
+
+void end_bare_fork(bool in_child) {
+  if (!in_child) return end_kernel_fork();
+  forget_parent();
+  forget_sharing();
 }
 
 void register_handlers() {

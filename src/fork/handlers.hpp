@@ -22,4 +22,9 @@ pid_t fork_with_handlers(pid_t (*fork)());
 pid_t fork_without_handlers(pid_t (*fork)());
 pid_t fork_without_handlers(const os::ForkCall& call);
 
+// Around a clone that is left to the kernel, so that no arena is opened or moved meanwhile. False
+// if the child would need a copy of an arena, or to join one.
+bool begin_bare_fork();
+void end_bare_fork(bool in_child);
+
 }  // namespace hugeslab::fork

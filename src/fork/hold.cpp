@@ -78,10 +78,16 @@ struct Gate {
   std::atomic<uint32_t> era;  // odd while threads are held
   std::atomic<uint32_t> watched_era;
   std::atomic<int64_t> lapses_at_ns;
+  // Linux prefers the first thread for a signal to the process, and for SIGCHLD the child's maker.
+  std::atomic<os::SignalMask> for_first_thread, for_owner;
   Hold::Thread* threads;
   os::SignalAction glibcs;
 };
 constinit Gate gate = {};
+
+os::SignalMask for_first_thread() {
+  return gettid() == getpid() ? 0 : gate.for_first_thread.load();
+}
 
 // The value of our signals.
 struct Ticket {
@@ -99,7 +105,7 @@ void on_signal(int number, siginfo_t* info, void* context) {
     gate.threads[index].held_in = era;
     gate.wait(era);
   }
-  note_interruption(*static_cast<ucontext_t*>(context));
+  note_interruption(*static_cast<ucontext_t*>(context), gate.for_owner | for_first_thread());
   errno = saved_errno;
 }
 
@@ -145,8 +151,10 @@ void update(Hold::Thread& thread, const os::ThreadStatus& status) {
 
 }  // namespace
 
-bool Hold::begin() {
+bool Hold::begin(const sigset_t& owner_blocks) {
   HUGESLAB_ASSERT(era_ == 0 && gate.era % 2 == 0);
+  owner_blocks_ = os::mask_of(owner_blocks);
+  gate.for_owner = ~owner_blocks_ & os::mask_of(SIGCHLD);
   os::ThreadList list;
   Outcome outcome = list && map_table() ? Outcome::kNotYet : Outcome::kFailed;
   for (int tries = 0; outcome == Outcome::kNotYet && tries < kTries; ++tries) {
@@ -178,9 +186,9 @@ Hold::Outcome Hold::try_for(os::ThreadList& list, int64_t patience_ns) {
     if (outcome != Outcome::kDone) return outcome;
     if (os::now_ns() > start + 2 * patience_ns) return Outcome::kNotYet;  // the list won't settle
   }
-  // A thread may have set a handler just before it stopped.
-  const bool is_stale = outcome == Outcome::kDone && mask != os::all_that_may_be_handled();
-  return is_stale ? Outcome::kNotYet : outcome;
+  // A thread may have set a handler, or made a lodger, just before it stopped.
+  const bool is_stale = mask != os::all_that_may_be_handled() || has_lodger();
+  return outcome == Outcome::kDone && is_stale ? Outcome::kNotYet : outcome;
 }
 
 Hold::Outcome Hold::wait_for(const os::ThreadList& list, Whom whom, int64_t until_ns) {
@@ -219,6 +227,11 @@ Hold::Outcome Hold::find_new(os::ThreadList& list) {
     thread.name = name;
     thread.state = State::kFound;
     update(thread, *status);
+    if (thread.id == getpid()) {
+      gate.for_first_thread = thread.id == gettid() ? ~owner_blocks_
+                              : thread.is_harmless  ? 0
+                                                    : ~status->blocked;
+    }
     found |= status->kind != Kind::kWorker;
   }
   const bool whole = listed == count && listed == os::ThreadList::count();
@@ -273,17 +286,19 @@ bool Hold::end() {
   const int64_t since_ns = std::exchange(since_ns_, 0);
   const int64_t until_ns = std::min(os::now_ns(), gate.lapses_at_ns.load());
   if (since_ns != 0) longest_ns_ = std::max(longest_ns_, until_ns - since_ns);
-  return gate.end(std::exchange(era_, 0));
+  const bool was_in_force = gate.end(std::exchange(era_, 0));
+  leave_to_others(for_first_thread() & ~owner_blocks_);
+  return was_in_force;
 }
 
 void Hold::log_refusal(Outcome outcome) const {
+  if (has_lodger()) return os::log("%s: %s", refusal_, kLodgerInTheWay);
   const auto late = std::ranges::find_if(
       threads_, [](const Thread& thread) { return thread.state != State::kStill; });
   if (outcome == Outcome::kFailed || late == threads_.end()) {
     return os::log(
         "%s: can't list this process's threads, to hold them still: %s. That needs "
-        "/proc, "
-        "two free descriptors and at most %zu threads. Or set backing = \"thp\".",
+        "/proc, two free descriptors and at most %zu threads. Or set backing = \"thp\".",
         refusal_, std::strerror(outcome == Outcome::kFailed ? errno : ETIMEDOUT), kMaxThreads);
   }
   os::log("%s: thread %d could not be held still in 6 s. %s Or set backing = \"thp\".", refusal_,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include "os/signals.hpp"
 #include "os/threads.hpp"
 
 namespace hugeslab::fork {
@@ -19,8 +20,8 @@ class Hold {
   Hold(const Hold&) = delete;
 
   // Returns once no other thread can run an instruction of the program. If that can't be had, all
-  // run on, and this logs why.
-  bool begin();
+  // run on, and this logs why. `owner_blocks` is the mask that the program gave this thread.
+  bool begin(const sigset_t& owner_blocks);
 
   bool is_in_force() const { return era_ != 0; }
 
@@ -52,6 +53,7 @@ class Hold {
 
   const char* const refusal_;
   uint32_t era_ = 0;  // while it lasts
+  os::SignalMask owner_blocks_ = 0;
   std::span<Thread> threads_;
   int64_t since_ns_ = 0;
   int64_t longest_ns_ = 0;

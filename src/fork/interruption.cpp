@@ -8,7 +8,7 @@
 #include <cerrno>
 
 #include "os/arch.hpp"
-#include "os/signals.hpp"
+#include "os/clock.hpp"
 
 namespace hugeslab::fork {
 
@@ -31,12 +31,16 @@ bool may_be_ended(const os::arch::InterruptedCall& call) {
   return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET;
 }
 
+os::SignalMask pending_signals() {
+  os::SignalMask pending = 0;
+  syscall(SYS_rt_sigpending, &pending, sizeof pending);
+  return pending & ~os::mask_of(kHoldSignal);
+}
+
 // Whether a handler that has none of these flags will run on this thread next. A signal that was
 // sent to the process is pending for all threads, so this one first makes it its own.
-bool claim_signal(const ucontext_t& context, unsigned long flags) {
-  os::SignalMask pending = 0, wanted = 0;
-  syscall(SYS_rt_sigpending, &pending, sizeof pending);
-  pending &= ~os::mask_of(context.uc_sigmask) & ~os::mask_of(kHoldSignal);
+bool claim_signal(os::SignalMask among, unsigned long flags) {
+  os::SignalMask pending = pending_signals() & among, wanted = 0;
   for (; pending != 0; pending &= pending - 1) {
     const int signal = std::countr_zero(pending) + 1;
     const auto action = os::SignalAction::of(signal);
@@ -53,15 +57,26 @@ bool claim_signal(const ucontext_t& context, unsigned long flags) {
 
 }  // namespace
 
-void note_interruption(ucontext_t& context) {
+// 20 ms in all, which a signal that was sent to this very thread has to sit out.
+bool leave_to_others(os::SignalMask signals) {
+  for (int64_t ns = 20'000; (pending_signals() & signals) != 0; ns *= 2) {
+    if (ns > 20'000'000) return false;
+    os::nap(ns);
+  }
+  return true;
+}
+
+void note_interruption(ucontext_t& context, os::SignalMask others) {
+  const os::SignalMask open = ~os::mask_of(context.uc_sigmask);
+  const os::SignalMask own = leave_to_others(open & others) ? open & ~others : open;
   const os::arch::InterruptedCall call = {context};
   if (call.has_returned()) {
-    if (claim_signal(context, 0)) {
+    if (claim_signal(own, 0)) {
       interruption = {};
     } else {
       interruption = {interruption.ended || call.result() == -EINTR, call.result()};
     }
-  } else if (call.will_restart() && may_be_ended(call) && claim_signal(context, SA_RESTART)) {
+  } else if (call.will_restart() && may_be_ended(call) && claim_signal(own, SA_RESTART)) {
     call.end_with(-EINTR);
   }
 }

@@ -10,6 +10,8 @@
 #include <atomic>
 #include <utility>
 
+#include "os/signals.hpp"
+
 namespace hugeslab::fork {
 
 // glibc's, for setuid(): no program can block it or take it over through libc.
@@ -30,7 +32,11 @@ inline Interruption take_interruption() {
 }
 
 // At the end of the hold's handler. A signal of the program's that has come meanwhile does to the
-// call what it would have done without the hold.
-void note_interruption(ucontext_t& context);
+// call what it would have done without the hold, unless it is among `others`.
+void note_interruption(ucontext_t& context, os::SignalMask others);
+
+// A thread that unblocks a signal of the process takes it, whichever thread it was meant for. So
+// before that, this gives the right one some time for these. False if one is still there.
+bool leave_to_others(os::SignalMask signals);
 
 }  // namespace hugeslab::fork

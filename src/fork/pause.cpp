@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "fork/turn.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 
@@ -30,7 +31,7 @@ std::optional<pid_t> Pause::fork(const os::ForkCall& call) {
 
 bool Pause::hold_and_copy() {
   HUGESLAB_ASSERT(state_ == State::kReady);
-  if (threaded_ && !hold_.begin()) return false;
+  if (threaded_ && !hold_.begin(program_signals())) return false;
   state_ = State::kCopied;
   copy_since_ns_ = os::now_ns();
   const auto unreadable = std::ranges::find_if_not(copies_, &Copy::fill);

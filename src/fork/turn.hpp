@@ -7,6 +7,9 @@
 // The turn's holder has its signals blocked, since a handler that forked would wait for its own
 // thread. But no thread may wait for another with signals blocked: a collector may have stopped
 // that other one, and be waiting for this one to stop too.
+//
+// SIGCHLD is put off instead. The kernel aims it at the thread that made the child, and if that one
+// had it blocked, would end another thread's sleep with it.
 #pragma once
 
 #include <chrono>
@@ -28,16 +31,11 @@ void end_turn();
 // The mask that the holder had before.
 const sigset_t& program_signals();
 
-// For its holder, before a fork. While it has SIGCHLD blocked, a child that exits at once would
-// interrupt another thread. So the child's end_turn_in_child() waits for the parent's end_turn().
-void keep_child_back();
-void end_turn_in_child();
-
 // For its holder, which must wait for another thread.
 void wait_with_program_signals(void (*wait)());
 
 // In the child of any fork. Another thread may have counted itself, or taken the turn, just then.
-void forget_other_threads();
+void forget_parent();
 
 class Turn {
  public:

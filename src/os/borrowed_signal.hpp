@@ -18,10 +18,11 @@ class BorrowedSignal {
   template <class Adjust>
   bool borrow(Adjust adjust) {
     // Read first: another thread may enter the handler as soon as it is set.
-    if (sigaction(number_, nullptr, &programs_) != 0) return false;
-    struct sigaction action = programs_;
+    struct sigaction action = {};
+    if (sigaction(number_, nullptr, &action) != 0) return false;
+    if (action.sa_sigaction != handler_) programs_ = action;
     action.sa_sigaction = handler_;
-    action.sa_flags = (action.sa_flags & (SA_ONSTACK | SA_NODEFER | SA_RESTART)) | SA_SIGINFO;
+    action.sa_flags = (action.sa_flags & ~SA_RESETHAND) | SA_SIGINFO;
     adjust(action);
     return sigaction(number_, &action, nullptr) == 0;
   }
@@ -42,16 +43,24 @@ class BorrowedSignal {
     }
   }
 
-  void give_back() const {
+  void give_back() {
     struct sigaction latest = {};
-    sigaction(number_, &programs_, &latest);
-    if (latest.sa_sigaction != handler_) sigaction(number_, &latest, nullptr);  // set meanwhile
+    if (sigaction(number_, nullptr, &latest) != 0 || latest.sa_sigaction == handler_) {
+      sigaction(number_, &programs_, &latest);
+      if (latest.sa_sigaction == handler_) return;
+      sigaction(number_, &latest, nullptr);
+    }
+    may_be_chained_ = true;
   }
+
+  // Whether the program has set a handler while this was borrowed. That one may call ours.
+  bool may_be_chained() const { return may_be_chained_; }
 
  private:
   int number_;
   Handler handler_;
   struct sigaction programs_ = {};
+  bool may_be_chained_ = false;
 };
 
 }  // namespace hugeslab::os

@@ -14,6 +14,7 @@
 #include "os/arch.hpp"
 #include "os/borrowed_signal.hpp"
 #include "os/log.hpp"
+#include "os/own_call.hpp"
 #include "os/signals.hpp"
 #include "os/units.hpp"
 
@@ -23,8 +24,8 @@ pid_t ForkCall::operator()(int* pidfd) const {
   // The pidfd goes where the parent's copy of the thread id would, which fork() does not ask for.
   const auto& [flags, stack, parent_tid, fourth, fifth] = arguments;
   const long pid = pidfd == nullptr
-                       ? syscall(SYS_clone, flags, stack, parent_tid, fourth, fifth)
-                       : syscall(SYS_clone, flags | CLONE_PIDFD, stack, pidfd, fourth, fifth);
+                       ? own_call(SYS_clone, flags, stack, parent_tid, fourth, fifth)
+                       : own_call(SYS_clone, flags | CLONE_PIDFD, stack, pidfd, fourth, fifth);
   return static_cast<pid_t>(pid < 0 ? -errno : pid);
 }
 
@@ -44,7 +45,7 @@ void on_sigsys(int, siginfo_t* info, void* context);
 constinit BorrowedSignal sigsys(SIGSYS, on_sigsys);
 
 ForkHook fork_hook;
-sigset_t waiting_mask;
+sigset_t waiting_mask, hook_mask;
 ForkCall caught;
 pid_t outcome;
 
@@ -62,7 +63,7 @@ pid_t run_hook_on_own_stack() {
     };
     makecontext(&there, serve, 0);
   }
-  there.uc_sigmask = set_of(change_mask(SIG_BLOCK, 0));
+  there.uc_sigmask = hook_mask;
   swapcontext(&back, &there);
   return outcome;
 }
@@ -122,9 +123,11 @@ bool can_trap_forks() {
 
 bool set_fork_trap(ForkHook hook, const sigset_t& when_waiting) {
   if (!can_trap_forks()) return false;
+  const SignalMask put_off = ~change_mask(SIG_BLOCK, 0) & mask_of(SIGCHLD);
+  hook_mask = set_of((all_that_may_be_handled() & ~put_off) | mask_of(SIGSYS));
   const auto alone = [](struct sigaction& action) {
     action.sa_flags = SA_SIGINFO;
-    action.sa_mask = set_of(all_that_may_be_handled());
+    action.sa_mask = hook_mask;
   };
   if (!sigsys.borrow(alone)) return false;
   // The return from the handler is the one call that is never trapped.

@@ -23,8 +23,9 @@ struct ForkCall {
 using ForkHook = pid_t (*)(const ForkCall& call);
 
 // Sends this thread's next fork to `hook`. False where the kernel can't.
-// One thread at a time, and it must have blocked its signals; this unblocks SIGSYS. While it waits
-// for a lock on the way to the fork, it has the mask `when_waiting`.
+// One thread at a time, and it must have blocked its signals, though it may leave SIGCHLD to a
+// handler that makes no system call. This unblocks SIGSYS. While it waits for a lock on the way to
+// the fork, it has the mask `when_waiting`.
 bool set_fork_trap(ForkHook hook, const sigset_t& when_waiting);
 
 // Whether that would work.

@@ -14,6 +14,7 @@
 
 #include "os/file.hpp"
 #include "os/memory.hpp"
+#include "os/own_call.hpp"
 #include "os/topology.hpp"
 
 namespace hugeslab::os {
@@ -42,7 +43,7 @@ bool child_survives_placement() {
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  const long child = syscall(SYS_clone, 0, nullptr, nullptr, nullptr, nullptr);
+  const long child = own_call(SYS_clone, 0, nullptr, nullptr, nullptr, nullptr);
   if (child == 0) {
     syscall(SYS_prctl, PR_SET_DUMPABLE, 0, 0, 0, 0);
     syscall(SYS_mbind, nullptr, 0, MPOL_DEFAULT, nullptr, 0, 0);

@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "os/file.hpp"
+#include "os/own_call.hpp"
 
 namespace hugeslab::os {
 namespace {
@@ -91,7 +92,7 @@ void Userfault::unwatch(std::span<char> range) const {
 }
 
 bool Userfault::withhold(std::span<char> range) {
-  return syscall(SYS_madvise, range.data(), range.size(), MADV_DONTNEED) == 0;
+  return own_call(SYS_madvise, range.data(), range.size(), MADV_DONTNEED) == 0;
 }
 
 // Fails once the process has exited or called exec, and then nobody is waiting.

@@ -14,6 +14,8 @@
 
 namespace hugeslab::process {
 
+constinit thread_local unsigned Call::on_shared_;
+
 lease::Instance Arena::open(const Choice& chosen) {
   choice = &chosen;
   is_child = chosen.for_child;

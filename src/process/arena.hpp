@@ -72,4 +72,25 @@ struct Arena {
   void build(const os::Topology& topology);
 };
 
+// Marks a call that changes an arena's heap. If the arena is shared and a signal handler forks in
+// the middle of the call, only the parent may finish it: see Membership::rejoin().
+class Call {
+ public:
+  explicit Call(const Arena* arena) : is_shared_(arena != nullptr && arena->membership != nullptr) {
+    if (is_shared_) ++on_shared_;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+  Call(const Call&) = delete;
+  ~Call() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (is_shared_) --on_shared_;
+  }
+
+  static bool is_under_way_on_shared() { return on_shared_ != 0; }
+
+ private:
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local unsigned on_shared_;
+  const bool is_shared_;
+};
+
 }  // namespace hugeslab::process

@@ -80,9 +80,11 @@ void* allocate(const heap::Request& request) {
 
 void release(void* block) {
   for (Arena* arena : arenas()) {
+    const Call call(arena);
     if (arena != &malloc_arena && arena->heap.try_release(block)) return;
   }
   for (Arena* arena : arenas()) {
+    const Call call(arena);
     if (!arena->marks.empty()) [[unlikely]] {
       const size_t size = arena->heap.usable_size(block);
       if (size > heap::kMaxSmall) arena->marks.forget(block, size);

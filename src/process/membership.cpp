@@ -2,14 +2,17 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 
 #include <bit>
 
 #include "lease/client.hpp"
 #include "lease/members.hpp"
+#include "os/borrowed_signal.hpp"
 #include "os/log.hpp"
 #include "os/memory.hpp"
 #include "os/no_cancellation.hpp"
+#include "os/signals.hpp"
 #include "process/arenas.hpp"
 #include "process/lock.hpp"
 #include "process/shape.hpp"
@@ -40,13 +43,33 @@ bool bury_dead_of(Heap& heap) {
   return arena != open.end() && (*arena)->membership->bury_dead();
 }
 
+void on_sigsegv(int, siginfo_t* info, void* context);
+constinit os::BorrowedSignal sigsegv(SIGSEGV, on_sigsegv);
+
+void on_sigsegv(int, siginfo_t* info, void* context) {
+  const Arena* const arena = info->si_code == SEGV_ACCERR ? pool_arena_of(info->si_addr) : nullptr;
+  if (arena == nullptr || !arena->is_shared()) return sigsegv.pass_on(info, context);
+  os::die(
+      "this child can't write to shared arena \"%s\": a signal handler forked it in the middle of "
+      "a call that its parent finishes. Call exec or _exit from that handler, or fork outside it.",
+      arena->choice->settings.name.c_str());
+}
+
+void make_read_only(const Arena& arena) {
+  for (const heap::NodeMemory& part : arena.parts()) {
+    if (syscall(SYS_mprotect, part.arena.data(), part.arena.size(), PROT_READ) != 0) {
+      os::die("can't keep this child out of a call that its parent finishes: %m");
+    }
+  }
+  sigsegv.borrow([](struct sigaction&) {});
+}
+
 }  // namespace
 
 void Arena::open_shared(const Choice& chosen) {
   choice = &chosen;
   note_config_path();
   if (chosen.settings.lock_process) lock_process(chosen.settings);
-  heap.events.on_first = log_trouble;
   marks.attach_to(ranges);
   try {
     membership = new Membership(*this);
@@ -69,12 +92,16 @@ Membership::Membership(Arena& arena) : arena_(arena) {
   const unsigned number = map_as_member();
   if (number == Heap::kNoMember) throw too_many(arena);
   join(number);
-  arena.heap.events.on_full = bury_dead_of;
   bury_dead();
+  // A child that does not rejoin, as that of a raw system call, must not find its parent's fronts.
+  syscall(SYS_madvise, &arena.heap, round_down(sizeof arena.heap, os::page_size()),
+          MADV_WIPEONFORK);
   kept.release();
 }
 
 void Membership::rejoin() noexcept {
+  // The child of a handler that forked here would go on with the same number.
+  const os::SignalMask signals = os::change_mask(SIG_BLOCK, os::all_that_may_be_handled());
   unsigned number = Heap::kNoMember;
   try {
     number = map_as_member();
@@ -85,6 +112,8 @@ void Membership::rejoin() noexcept {
     for (const auto& part : arena_.parts()) os::populate(part.arena.data(), part.arena.size());
   }
   join(number);
+  if (Call::is_under_way_on_shared()) make_read_only(arena_);
+  os::change_mask(SIG_SETMASK, signals);
 }
 
 bool Membership::bury_dead() noexcept {
@@ -146,6 +175,8 @@ void Membership::join(unsigned number) {
   shape.rseq = rseq_;
   shape.member = number_ = number;
   arena_.heap.join(shape);
+  arena_.heap.events.on_first = log_trouble;
+  arena_.heap.events.on_full = bury_dead_of;
 }
 
 }  // namespace hugeslab::process

@@ -15,11 +15,12 @@ namespace hugeslab::process {
 
 class Membership {
  public:
-  // Gets the arena from the daemon, maps it and joins its heap. Throws Error.
+  // Gets the arena from the daemon, maps it and joins its heap. The Arena starts a page. Throws
+  // Error.
   explicit Membership(Arena& arena);
 
   // In a new child, which must not use its parent's fronts. It can't refuse, so without a number
-  // it goes on without fronts.
+  // it goes on without fronts. If it was forked in the middle of a Call, it may only read.
   void rejoin() noexcept;
   // Gives back what dead members had cached. True if there was one. Leaves errno alone.
   bool bury_dead() noexcept;

@@ -284,6 +284,22 @@ static void cancellation(void) {
   }
 }
 
+static void* wait_in_syscall(void* unused) {
+  pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, NULL);
+  running = gettid();
+  syscall(SYS_ppoll, NULL, 0, NULL, NULL, 0);
+  return unused;
+}
+
+static void cancelled_in_syscall(void) {
+  pthread_t thread;
+  void* result = NULL;
+  EXPECT(pthread_create(&thread, NULL, wait_in_syscall, NULL) == 0);
+  while (!is_asleep(running)) usleep(1000);
+  EXPECT(pthread_cancel(thread) == 0 && pthread_join(thread, &result) == 0 &&
+         result == PTHREAD_CANCELED);
+}
+
 // Every call moves far more than a socket holds, so the forks find it halfway.
 enum { kBulk = 3 << 20, kSenders = 5, kReceivers = 3 };
 static char* pattern;
@@ -346,9 +362,9 @@ static void* poll_for_a_while(void* unused) {
   return unused;
 }
 
-// A signal that is ignored never wakes the sleeper. One that is handled may go to any thread.
+// Neither the end of a child nor a signal that is ignored may wake the sleeper.
 static void stray_signals(void) {
-  EXPECT(signal(SIGHUP, SIG_IGN) != SIG_ERR);
+  EXPECT(signal(SIGHUP, SIG_IGN) != SIG_ERR && signal(SIGCHLD, do_nothing) != SIG_ERR);
   const pid_t self = getpid(), sender = fork();
   while (sender == 0 && kill(self, SIGHUP) == 0 && kill(self, SIGWINCH) == 0) usleep(200);
   if (sender == 0) _exit(0);
@@ -356,6 +372,60 @@ static void stray_signals(void) {
   start_thread(poll_for_a_while, 0);
   fork_while_any_runs();
   EXPECT(kill(sender, SIGKILL) == 0);
+}
+
+static atomic_int ended;
+
+static void note_end(int number, siginfo_t* info, void* context) {
+  if (number == SIGCHLD && info->si_code == CLD_KILLED && context != NULL) ended = info->si_pid;
+}
+
+// A fork waits for a child that shares the memory. This one stays until the victim is dead.
+static int kill_meanwhile(void* victim) {
+  poll(NULL, 0, 20);
+  kill(*(pid_t*)victim, SIGKILL);
+  return poll(&(struct pollfd){syscall(SYS_pidfd_open, *(pid_t*)victim, 0), POLLIN, 0}, 1, -1) +
+         poll(NULL, 0, 20);
+}
+
+static void earlier_children(void) {
+  static char stack[64 * KIB];
+  struct sigaction action = {.sa_sigaction = note_end, .sa_flags = SA_SIGINFO | SA_RESTART};
+  EXPECT(sigaction(SIGCHLD, &action, NULL) == 0);
+  running = 1;
+  start_thread(poll_for_a_while, 0);
+  while (running > 0) {
+    pid_t victim = fork();
+    if (victim == 0) _exit(sleep(120));
+    EXPECT(victim > 0 && clone(kill_meanwhile, stack + sizeof stack, CLONE_VM | CLONE_SETTLS,
+                               &victim, NULL, __builtin_thread_pointer(), NULL) > 0);
+    const pid_t child = fork();
+    if (child == 0) _exit(sleep(120));
+    EXPECT(outcome_of(victim) == -SIGKILL && ended == victim);
+    EXPECT(child > 0 && kill(child, SIGKILL) == 0 && outcome_of(child) == -SIGKILL);
+  }
+  EXPECT(sigaction(SIGCHLD, NULL, &action) == 0 && action.sa_sigaction == note_end);
+}
+
+static int signal_the_process(void* process) { return kill(*(pid_t*)process, SIGUSR1); }
+
+static void* signal_during_holds(void* unused) {
+  static char stack[64 * KIB];
+  pid_t self = getpid();
+  for (int round = 0; round < 10; ++round) {
+    while (running != round || !is_asleep(self)) usleep(1000);
+    EXPECT(outcome_of(
+               clone(signal_the_process, stack + sizeof stack, CLONE_VFORK | SIGCHLD, &self)) == 0);
+  }
+  return unused;
+}
+
+// Linux gives it a signal that is sent to the process, though any thread would do.
+static void first_thread(void) {
+  EXPECT(signal(SIGUSR1, do_nothing) != SIG_ERR);
+  for (int count = 0; count < 4; ++count) start_thread(idle, 0);
+  start_thread(signal_during_holds, 0);
+  for (; running < 10; ++running) EXPECT(sleep(10) != 0);
 }
 
 static atomic_int handled;
@@ -442,6 +512,9 @@ int main(int argc, char** argv) {
                                CASE(cancellation),
                                CASE(long_transfers),
                                CASE(stray_signals),
+                               CASE(earlier_children),
+                               CASE(first_thread),
+                               CASE(cancelled_in_syscall),
                                CASE(masks_and_descriptors),
                                CASE(changing_ids),
                                CASE(executing),

@@ -170,7 +170,22 @@ static void run_early_child(void) {
   if (early_child) early_child();
 }
 
-static void register_early(void) { pthread_atfork(run_early_prepare, NULL, run_early_child); }
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
+                      void* object);
+
+// In a static program, only this way gets ahead of the library's handlers.
+static void (*earliest_prepare)(void);
+
+static void run_earliest_prepare(void) {
+  void (*const handler)(void) = earliest_prepare;
+  earliest_prepare = NULL;
+  if (handler) handler();
+}
+
+static void register_early(void) {
+  __register_atfork(run_earliest_prepare, NULL, NULL, NULL);
+  pthread_atfork(run_early_prepare, NULL, run_early_child);
+}
 __attribute__((section(".preinit_array"), used)) static void (*const early)(void) = register_early;
 
 static void work_in_handler(void) {
@@ -202,12 +217,23 @@ static void from_atfork_handler(void) {
   plain();
 }
 
+// clone3 is refused in the way that its callers expect of a sandbox.
 static void raw_clone(void) {
-  const pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
-  if (child == 0) {
-    paint('c');
-    _exit(0);
-  }
+  const uint64_t arguments[8] = {[4] = SIGCHLD};
+  EXPECT(syscall(SYS_clone3, arguments, sizeof arguments) == -1 && errno == ENOSYS);
+  part((pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+}
+
+static int scribble(void* unused) {
+  paint('c');
+  return unused != NULL;
+}
+
+int __clone(int (*function)(void*), void* stack, int flags, void* argument, ...);
+
+static void clone_behind_libc(void) {
+  static char stack[64 * KIB];
+  const pid_t child = __clone(scribble, stack + sizeof stack, SIGCHLD, NULL);
   EXPECT(outcome_of(child) == -SIGSEGV);
   expect_paint('a');
   report_and_exit();
@@ -253,6 +279,28 @@ static void clone_with_flags(void) {
   }
   expect_paint('a');
   report_and_exit();
+}
+
+static atomic_bool may_leave;
+
+static int lodge(void* program) {
+  while (!may_leave) sched_yield();
+  if (program != NULL) execl(program, program, "30", NULL);
+  return 0;
+}
+
+// A child that shares the memory can't be held, so forks wait for it to exit or to call exec.
+static void beside_a_lodger(void) {
+  static char stack[64 * KIB];
+  pid_t id = 0;
+  pid_t lodger = clone(lodge, stack + sizeof stack, CLONE_VM | CLONE_CHILD_CLEARTID | SIGCHLD, NULL,
+                       NULL, NULL, &id);
+  EXPECT(fork() == -1 && errno == ENOMEM);
+  may_leave = true;
+  EXPECT(outcome_of(lodger) == 0);
+  lodger = clone(lodge, stack + sizeof stack, CLONE_VM | SIGCHLD, "/bin/sleep");
+  plain();
+  EXPECT(kill(lodger, SIGKILL) == 0 && outcome_of(lodger) == -SIGKILL);
 }
 
 static void* return_at_once(void* unused) { return unused; }
@@ -416,7 +464,7 @@ static void await_a_tick(void) {
 static void waiting_for_a_held_thread(void) {
   heap_ticks = calloc(1, sizeof *heap_ticks);
   start_thread(tick, 0);
-  early_prepare = await_a_tick;
+  earliest_prepare = await_a_tick;
   const pid_t child = fork();
   if (child == 0) EXPECT(ticks - *heap_ticks <= 1);
   part(child);
@@ -587,6 +635,8 @@ int main(int argc, char** argv) {
                                CASE(atfork_handlers),
                                CASE(from_atfork_handler),
                                CASE(raw_clone),
+                               CASE(clone_behind_libc),
+                               CASE(beside_a_lodger),
                                CASE(clone_on_static_stack),
                                CASE(clone_on_heap_stack),
                                CASE(clone_with_flags),

@@ -5,6 +5,7 @@
 //   successor         starts its own program on the remaining steps
 //   worker, helper    forks; the helper leaves the session
 //   threads           starts threads that write to the heap without rest
+//   frugal            allocates so little that it never leaves the fast path
 //   cancelled         starts a thread that allocates with a cancellation pending
 //   uring, aio, guard, heap_stack, lodger   does something that rules out moving the heap
 //
@@ -24,7 +25,7 @@ enum { kThreads = 3, kCounters = 1 << 16, kKept = 3 << 20, kPage = 1 << 16 };
 
 static atomic_bool ending;
 static pthread_t threads[kThreads];
-static size_t thread_count;
+static size_t thread_count, request = 1 << 20;
 
 // A write that is lost shows in the next pass.
 static void* count(void* unused) {
@@ -73,6 +74,9 @@ static void take(char** steps) {
       EXPECT(pthread_create(&threads[thread_count++], NULL, count, NULL) == 0);
   } else if (strcmp(step, "cancelled") == 0) {
     EXPECT(pthread_create(&threads[thread_count++], NULL, allocate_while_cancelled, NULL) == 0);
+  } else if (strcmp(step, "frugal") == 0) {
+    request = 64;
+    free(malloc(request));
   } else if (strcmp(step, "lodger") == 0) {
     static char stack[kPage];
     EXPECT(clone(lodge, stack + kPage, CLONE_VM | CLONE_SETTLS, NULL, NULL,
@@ -97,7 +101,7 @@ int main(int argc, char** argv) {
   for (int i = 1; i < argc; ++i) take(argv + i);
   dprintf(STDOUT_FILENO, "%d\n", getpid());
   for (struct pollfd input = {STDIN_FILENO, POLLIN, 0}; poll(&input, 1, 2) == 0;)
-    free(malloc(1 << 20));
+    free(malloc(request));
 
   ending = true;
   while (thread_count > 0) EXPECT(pthread_join(threads[--thread_count], NULL) == 0);

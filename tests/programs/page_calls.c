@@ -1,6 +1,7 @@
 // page_calls CASE: mprotect and madvise on the pages of the program's own blocks.
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "forking.h"
 
@@ -29,6 +30,8 @@ static void zeros(void) {
     EXPECT(madvise(block, 0, MADV_DONTNEED) == 0);
     EXPECT(is_all(block, from, 'a') && is_all(block + from, to - from, 0));
     EXPECT(is_all(block + to, 6 * MIB - to, 'a'));
+    EXPECT(syscall(SYS_madvise, block, 2 * MIB, advice[each % 2]) == 0 &&
+           is_all(block, 2 * MIB, 0));
     free(block);
   }
 }

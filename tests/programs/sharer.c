@@ -2,8 +2,10 @@
 #include <errno.h>
 #include <hugeslab/hugeslab.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "expect.h"
@@ -65,7 +67,9 @@ static size_t hand_to_child(size_t way) {
   pid_t child = 0;
   if (way == 2) {
     child = clone(serve, stack + sizeof stack, SIGCHLD, stack);
-  } else if ((child = way == 0 ? fork() : _Fork()) == 0) {
+  } else if ((child = way == 0   ? fork()
+                      : way == 1 ? _Fork()
+                                 : (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) == 0) {
     _exit(serve(stack));
   }
   int status = 0;
@@ -88,6 +92,75 @@ static size_t add_idlers(size_t count) {
   return 0;
 }
 
+enum { kBatch = 2, kClones = 20 };
+static void** batch;
+static pid_t forked;
+static bool child_returns;
+
+static void fork_in_handler(int number) {
+  signal(number, SIG_DFL);
+  EXPECT(mprotect(batch, 1, PROT_READ | PROT_WRITE) == 0);
+  forked = fork();
+  if (forked == 0 && !child_returns) _exit(*(char*)hugeslab_arena_root(arena));
+}
+
+// The signal comes when the call stores its first block. Gives the child's status.
+static size_t fork_amid_call(bool returns) {
+  child_returns = returns;
+  batch = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  EXPECT(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = fork_in_handler}, NULL) == 0);
+  EXPECT(hugeslab_alloc_batch(arena, MIB, batch, kBatch) == kBatch);
+  hugeslab_free_batch(batch, kBatch);
+  if (forked == 0) _exit(0);
+  int status = 0;
+  EXPECT(waitpid(forked, &status, 0) == forked);
+  return WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+static int use_and_exit(void* unused) { return allocate(100, 1) == (size_t)unused; }
+
+int __clone(int (*function)(void*), void* stack, int flags, void* argument, ...);
+
+static size_t clone_behind_libc(void) {
+  static char stack[256 * KIB];
+  int status = 0;
+  EXPECT(waitpid(__clone(use_and_exit, stack + sizeof stack, SIGCHLD, NULL), &status, 0) > 0);
+  return WIFSIGNALED(status);
+}
+
+static int joined[2], staying[2];
+
+static int open_and_stay(void* unused) {
+  char byte = 0;
+  alarm(60);
+  close(staying[1]);
+  const bool opened = hugeslab_arena_open("ticks", NULL, 0) != NULL;
+  return write(joined[1], &opened, 1) != 1 || read(staying[0], &byte, 1) != 0 || unused;
+}
+
+static void* open_or_clone(void* index) {
+  static char stack[256 * KIB];
+  if (index != NULL) {
+    usleep(500);
+    return arena = hugeslab_arena_open("ticks", NULL, 0);
+  }
+  for (int count = 0; count < kClones; ++count, usleep(100))
+    EXPECT(clone(open_and_stay, stack + sizeof stack, SIGCHLD, NULL) > 0);
+  return NULL;
+}
+
+// Gives the number of children, once each has the arena, whether from its parent or by itself.
+static size_t open_amid_clones(void) {
+  EXPECT(pipe(joined) == 0 && pipe(staying) == 0);
+  alarm(30);
+  on_threads(2, open_or_clone);
+  for (int count = 0; count < kClones; ++count) {
+    bool opened = false;
+    EXPECT(read(joined[0], &opened, 1) == 1 && opened);
+  }
+  return kClones;
+}
+
 static size_t obey(const char* verb, size_t a, size_t b, size_t c) {
 #define IS(word) (strcmp(verb, word) == 0)
   if (IS("root")) return (size_t)hugeslab_arena_root(arena);
@@ -103,6 +176,9 @@ static size_t obey(const char* verb, size_t a, size_t b, size_t c) {
   if (IS("churn")) return churn();
   if (IS("faults")) return faults_in_churn();
   if (IS("child")) return hand_to_child(a);
+  if (IS("fork_amid_call")) return fork_amid_call(a);
+  if (IS("clone_behind_libc")) return clone_behind_libc();
+  if (IS("open_amid_clones")) return open_amid_clones();
   if (IS("idlers")) return add_idlers(a);
   if (IS("close")) return close_range(3, ~0U, 0);
   if (IS("occupy")) {

@@ -28,6 +28,7 @@ WAYS = [
     "atfork_handlers",
     "from_atfork_handler",
     "raw_clone",
+    "clone_behind_libc",
     "clone_on_static_stack",
     "clone_on_heap_stack",
 ]
@@ -180,7 +181,16 @@ def test_waiting_threads_notice_nothing(build, arena, program):
 
 
 @pytest.mark.parametrize(
-    "case", ["stray_signals", "masks_and_descriptors", "changing_ids", "executing"]
+    "case",
+    [
+        "stray_signals",
+        "earlier_children",
+        "first_thread",
+        "cancelled_in_syscall",
+        "masks_and_descriptors",
+        "changing_ids",
+        "executing",
+    ],
 )
 def test_other_threads_may_do_anything_meanwhile(build, arena, case):
     env = arena(size="8MiB", instances=3)
@@ -204,6 +214,10 @@ def test_a_fork_that_cannot_hold_every_thread_is_refused(forking, ways):
         full = both.submit(ways, "refused", env, wrapper=no_signals)
     assert re.fullmatch(".*fork refused.*blocked signal 33.*\n", deaf.result())
     assert re.fullmatch(".*fork refused.*RLIMIT_SIGPENDING.*\n", full.result())
+
+
+def test_a_fork_is_refused_while_a_child_shares_the_memory(forking, ways):
+    assert "fork refused: a child of clone shares" in ways("beside_a_lodger", forking("alone"))
 
 
 def test_a_fork_under_callgrind(forking, ways, workdir):
@@ -385,6 +399,7 @@ def test_without_the_trap_a_fork_is_as_exact(forking, ways, untrapped, method):
     wrapper = untrapped(env)
     for way in ["plain", "without_handlers", "grandchild", "atfork_handlers", "daemonize"]:
         assert ways(way, env, wrapper=wrapper) == ""
+    assert ways("atfork_handlers", env, "fork_ways_static", wrapper) == ""
     assert "a stack in the heap" in ways("refused_on_a_coroutine", env, wrapper=wrapper)
 
 

@@ -71,6 +71,12 @@ def test_it_gets_the_arena_and_a_restart_gets_one_too(
     assert heir.finish() == ""
 
 
+def test_it_need_not_leave_the_fast_path(arena, server):
+    one_core = {"preexec_fn": lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})}
+    heir = server("helper frugal", arena(instances=2, **SIZE), **one_core).end_holder()
+    assert heir.wait_for_arena()["backing"] == "reserved" and heir.finish() == ""
+
+
 def test_a_successor_gets_transparent_huge_pages_too(arena, server):
     heir = server("successor threads", arena("thp", **SIZE))
     assert heir.figures()["page_size"] < 2 * MIB

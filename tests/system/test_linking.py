@@ -113,7 +113,7 @@ def test_the_archive_defines_only_our_names(installed):
     )
     names = set(re.findall(r"^(\S+) [A-Za-z] ", listing, re.M))
     exports = run(["nm", "-D", "--defined-only", installed.libdir / "libhugeslab.so"])
-    rest = "\n".join(names - set(re.findall(r" \w ([^@\s]+)", exports)))
+    rest = "\n".join(names - {"pthread_atfork"} - set(re.findall(r" \w ([^@\s]+)", exports)))
     ours = r"([a-zA-Z ]+ for )?([\w:]+[*&]* )*hugeslab(::|_)"
     foreign = [n for n in run(["c++filt", "-p"], input=rest).splitlines() if not re.match(ours, n)]
     assert "malloc" in names and foreign == []

@@ -6,7 +6,9 @@ import pytest
 from outside import run, write
 
 PLUGIN = r"""
+#include <dlfcn.h>
 #include <malloc.h>
+#include <sys/mman.h>
 #include <cstdlib>
 #include <cstring>
 
@@ -17,6 +19,7 @@ char* const from_constructor = static_cast<char*>(malloc(100));
 // Frees the program's blocks, and gives it one of each kind to free.
 extern "C" int exchange(void** blocks) {
   if (malloc_usable_size(blocks[1]) < 100 || mallinfo2().uordblks < 1 << 20) return 0;
+  if (Dl_info is; !dladdr((void*)madvise, &is) || strstr(is.dli_fname, "/libc.so")) return 0;
   free(blocks[0]);
   blocks[0] = from_constructor;
   blocks[1] = realloc(blocks[1], 5000);
@@ -66,3 +69,17 @@ def test_blocks_pass_both_ways_and_other_names_bind_as_asked(build, host, librar
     done = subprocess.run([host, str(flags)], env=env, capture_output=True, text=True)
     whose = "2\n" if flags & DEEPBIND else "1\n"
     assert (done.returncode, done.stdout, done.stderr) == (0, whose, "")
+
+
+@pytest.mark.parametrize("flags", [NOW, NOW | DEEPBIND])
+def test_the_same_with_the_archive(installed, host, flags):
+    link = ["-rdynamic", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/lib"]
+    source = write(host.parent, {"archived.c": HOST})
+    program = installed.compile(source, "archive", *link)
+    assert run([program, str(flags)], env={}) == ("2\n" if flags & DEEPBIND else "1\n")
+
+
+def test_a_static_program_keeps_its_dlopen(installed, tmp_path):
+    text = """#include <dlfcn.h>
+        int main(void) { return !dlsym(dlopen("libm.so.6", RTLD_NOW | RTLD_DEEPBIND), "cos"); }"""
+    assert run([installed.compile(write(tmp_path, {"static.c": text}), "static")], env={}) == ""

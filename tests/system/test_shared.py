@@ -11,7 +11,7 @@ from command import Sharer
 from harness import MIB, arena_toml, wait_until
 
 SIZE = 64 * MIB
-FORK, FORK_WITHOUT_HANDLERS, CLONE = range(3)
+FORK, FORK_WITHOUT_HANDLERS, CLONE, SYSCALL = range(4)
 
 
 def ticks(**keys):
@@ -164,7 +164,7 @@ def test_the_cache_of_the_dead_comes_back_and_that_of_the_stopped_stays(daemon, 
     assert survivor.capacity(MIB) == whole
 
 
-@pytest.mark.parametrize("way", [FORK, FORK_WITHOUT_HANDLERS, CLONE])
+@pytest.mark.parametrize("way", [FORK, FORK_WITHOUT_HANDLERS, CLONE, SYSCALL])
 @pytest.mark.parametrize("beside", ["", arena_toml("heap", size="16MiB")], ids=["alone", "lease"])
 def test_a_child_shares_it_as_a_member_of_its_own(daemon, start, way, beside):
     server = daemon(ticks() + beside)
@@ -181,6 +181,28 @@ def test_a_child_shares_it_as_a_member_of_its_own(daemon, start, way, beside):
     assert sharer.holds(block, MIB, 2)
     sharer.free(block)
     assert sharer.capacity(MIB) == whole
+
+
+def test_children_that_are_cloned_during_the_first_open_are_members_too(daemon, start):
+    server = daemon(ticks())
+    sharer = start(server, opens=False)
+    assert sharer.open_amid_clones() + 1 == len(holders(server))
+
+
+def test_only_the_parent_finishes_a_call_that_a_forking_handler_interrupts(daemon, start):
+    sharer = start(daemon(ticks()), stderr=subprocess.PIPE)
+    whole = sharer.capacity(MIB)
+    sharer.write(sharer.root(), 1, 42)
+    assert sharer.fork_amid_call(0) == 42
+    assert sharer.fork_amid_call(1) == signal.SIGABRT
+    assert sharer.capacity(MIB) == whole
+    assert "a signal handler forked it" in sharer.process.communicate()[1]
+
+
+def test_a_child_that_has_not_joined_cannot_take_its_parents_blocks(daemon, start):
+    sharer = start(daemon(ticks()))
+    sharer.churn()
+    assert sharer.clone_behind_libc() == 1
 
 
 def test_a_child_needs_either_the_descriptor_or_the_daemon(daemon, start):

@@ -62,8 +62,9 @@ void set_size(Header& header, size_t size) {
 }
 
 // Whether the carrier can be made to hold that size without much waste.
-bool resize_carrier(Header& header, size_t size) {
+bool resize_carrier(Header& header, size_t size) noexcept {
   process::Arena* const arena = process::arena_of(&header);
+  const process::Call call(arena);
   return arena != nullptr && size <= kMaxSize &&
          arena->heap.resize(header.carrier(), header.offset() + size + kCanaryBytes);
 }
@@ -80,6 +81,7 @@ bool new_is_ours() {
 }  // namespace
 
 void* allocate(const heap::Request& request, process::Arena* arena) noexcept {
+  const process::Call call(arena);
   heap::Request wrapped = request;
   wrapped.alignment = std::max(request.alignment, sizeof(Header));
   wrapped.size = wrapped.alignment + request.size + kCanaryBytes;
@@ -121,6 +123,7 @@ void check_size(const void* block, size_t size) noexcept {
 }
 
 void* reallocate(void* block, size_t size, size_t alignment) noexcept {
+  const process::Call call(process::arena_of(block));
   Header& header = Header::of(block, "realloc");
   const size_t before = header.size();
   const bool aligned = reinterpret_cast<uintptr_t>(block) % alignment == 0;

@@ -3,13 +3,13 @@
 // holder has ended, it moves that onto the arena's pages. docs/operations.md has the rules.
 //
 // It has no thread or signal to learn of that by, so it looks now and then, from malloc's slow
-// path.
+// path. libc's waits send it there, in case it would never come by itself.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 
-namespace hugeslab::fork {
+namespace hugeslab::api {
 
 // Makes this process one, if it has such a heap. So are the children that it forks meanwhile, in
 // case it ends first, as between the two forks of a daemon.
@@ -19,6 +19,7 @@ void become_heir();
 [[gnu::visibility("hidden")]] extern constinit std::atomic<int64_t> next_look_ns;
 
 [[gnu::cold]] void look_for_holder();
+[[gnu::cold]] void divert_to_look() noexcept;
 
 // Only where the calling thread is outside the heap. Leaves errno alone.
 inline void inherit_if_due() {
@@ -26,4 +27,10 @@ inline void inherit_if_due() {
     look_for_holder();
 }
 
-}  // namespace hugeslab::fork
+// Async-signal-safe, so it only has the next malloc take the slow path.
+inline void remind_heir() {
+  if (next_look_ns.load(std::memory_order_relaxed) != 0) [[unlikely]]
+    divert_to_look();
+}
+
+}  // namespace hugeslab::api

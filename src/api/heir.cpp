@@ -1,7 +1,8 @@
-#include "fork/heir.hpp"
+#include "api/heir.hpp"
 
 #include <algorithm>
 
+#include "api/owners.hpp"
 #include "fork/copy.hpp"
 #include "fork/hold.hpp"
 #include "fork/sharing.hpp"
@@ -16,13 +17,15 @@
 #include "process/lock.hpp"
 #include "process/placement.hpp"
 #include "process/publish.hpp"
+#include "profile/sampler.hpp"
 
-namespace hugeslab::fork {
+namespace hugeslab::api {
 
 constinit std::atomic<int64_t> next_look_ns;
 
 namespace {
 
+using namespace fork;
 using process::malloc_arena;
 
 // A daemon's holder ends at once, and an upgrade's may drain for hours.
@@ -33,11 +36,23 @@ constexpr int64_t kLongestWaitNs = 250'000'000;
 constexpr int kHolds = 10;
 constexpr int64_t kBetweenHoldsNs = 10'000'000;
 
+constexpr char kLodged[] = "a child of clone shares its memory";
 constexpr char kRestless[] = "one of its threads has its stack in the heap, or stays in the kernel";
 
 // Written before next_look_ns, while the process has one thread.
 process::Identity first_heir;
 int64_t since_ns;
+
+std::atomic<bool> is_diverted;
+
+// The profiler and created arenas need the diversion too, and may come to need it meanwhile.
+void end_diversion() {
+  if (!is_diverted || !is_diverted.exchange(false)) return;
+  const auto is_needed = [] { return profile::is_on() || owners::in_use; };
+  malloc_arena.heap.divert(is_needed());
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (is_needed()) malloc_arena.heap.divert();
+}
 
 bool is_in_arena(const void* address) {
   return std::ranges::any_of(malloc_arena.parts(), [&](const heap::NodeMemory& part) {
@@ -49,7 +64,7 @@ bool is_in_arena(const void* address) {
 // From the copy until it is in place, nothing may write to the arena.
 const char* obstacle_to_move(const Hold& hold) {
   if (const char* const writer = os::outside_writer()) return writer;
-  if (has_lodger) return "a child of clone shares its memory";
+  if (has_lodger()) return kLodged;
   for (const heap::NodeMemory& part : malloc_arena.parts()) {
     if (const char* const unlike = os::unlike_pages(part.arena)) return unlike;
   }
@@ -61,7 +76,8 @@ const char* obstacle_to_move(const Hold& hold) {
 // Null once the copy has taken the arena's place.
 const char* try_to_move(Copy& copy, const lease::Instance& instance) {
   Hold hold("this process can't move onto its arena");
-  if (os::ThreadList::count() != 1 && !hold.begin()) return "its threads could not be held still";
+  if (os::ThreadList::count() != 1 && !hold.begin(program_signals()))
+    return "its threads could not be held still";
   const char* const obstacle = obstacle_to_move(hold);
   if (obstacle == nullptr) {
     if (!copy.fill() || !copy.install())
@@ -81,6 +97,7 @@ void move_onto_arena() {
   const config::Arena& settings = arena.choice->settings;
   // Where they are certain to fail, no instance is spent.
   if (const char* const writer = os::outside_writer()) throw Error(std::string(writer) + '.');
+  if (has_lodger()) throw Error(std::string(kLodged) + '.');
   const lease::Instance instance = process::acquire_for_heir(arena);
   Copy copy(arena, instance);
   copy.fault_in();
@@ -133,7 +150,15 @@ void become_heir() {
   next_look_ns = since_ns;
 }
 
+void divert_to_look() noexcept {
+  if (is_diverted || os::now_ns() < next_look_ns) return;
+  malloc_arena.heap.divert();
+  is_diverted = true;
+  if (next_look_ns == 0) end_diversion();
+}
+
 void look_for_holder() {
+  end_diversion();
   const int64_t now = os::now_ns();
   int64_t due = next_look_ns;
   if (due == 0 || now < due || is_memory_shared()) return;
@@ -146,8 +171,9 @@ void look_for_holder() {
   if (is_next_in_line() && take_turn({})) {
     if (next_look_ns.exchange(0) != 0) inherit();
     end_turn();
+    end_diversion();
   }
   errno = saved_errno;
 }
 
-}  // namespace hugeslab::fork
+}  // namespace hugeslab::api
