@@ -34,8 +34,10 @@ def includes_from_below(src):
     return found
 
 
-def symbols(file, which):
-    return subprocess.check_output(["nm", "-gCj", which, file], text=True).splitlines()
+def symbols(files, which):
+    """Pairs of a file's name and a symbol. One call, since nm loads every compiler's plug-in."""
+    listing = subprocess.check_output(["nm", "-gCA", which, *files], text=True) if files else ""
+    return re.findall(r"([^/\n]+\.o):[0-9a-f ]{16} \w (.*)", listing)
 
 
 def references_from_below(objects):
@@ -43,16 +45,16 @@ def references_from_below(objects):
     found, above = [], set()
     layers = {layer: sorted((objects / layer).glob("**/*.p/*.o")) for layer in LAYERS}
     defined = {
-        layer: {name for file in files for name in symbols(file, "--defined-only")}
+        layer: {name for _, name in symbols(files, "--defined-only")}
         for layer, files in layers.items()
     }
     # The names of libc and libstdc++ that src/api replaces are anyone's to call.
     ours = {name for name in set().union(*defined.values()) if "hugeslab" in name}
     for layer, files in layers.items():
         above |= defined[layer]
-        for file in files:
-            wanted = ours.intersection(symbols(file, "--undefined-only"))
-            found += [f"{layer}/{file.name} refers to {name}" for name in sorted(wanted - above)]
+        for file, name in symbols(files, "--undefined-only"):
+            if name in ours and name not in above:
+                found.append(f"{layer}/{file} refers to {name}")
     return found
 
 
