@@ -50,7 +50,8 @@ std::vector<unsigned> cpus_of(unsigned node) {
 Topology topology_from_affinity() {
   cpu_set_t mask[kMaxCpus / CPU_SETSIZE] = {};
   size_t bytes = sizeof(long);
-  while (bytes < sizeof mask && syscall(SYS_sched_getaffinity, 0, bytes, mask) < 0) bytes *= 2;
+  while (bytes < CPU_ALLOC_SIZE(kMaxCpus) && syscall(SYS_sched_getaffinity, 0, bytes, mask) < 0)
+    bytes *= 2;
   Topology topology;
   for (unsigned cpu = 0; cpu < bytes * 8; ++cpu) {
     topology.cpus.push_back({.present = true, .online = CPU_ISSET_S(cpu, bytes, mask) != 0});
