@@ -18,7 +18,7 @@ bench_loads = executable('loads',
 busy_cores = executable('busy_cores', 'loads/busy_cores.cpp', override_options: 'optimization=2',
   dependencies: [harness_dep, report_dep, heap_dep])
 executable('chase', 'loads/chase.cpp', include_directories: src_inc)
-executable('fork_pause', 'fork_pause.cpp', dependencies: threads_dep)
+executable('fork_pause', 'fork_pause.cpp', dependencies: [hugeslab_shared_dep, threads_dep])
 
 foreach name, arguments : {
   'compare': [],
