@@ -428,6 +428,38 @@ static void first_thread(void) {
   for (; running < 10; ++running) EXPECT(sleep(10) != 0);
 }
 
+enum { kQueued = 8 };
+static atomic_int next_in_queue;
+
+static void expect_next(int number, siginfo_t* info, void* context) {
+  EXPECT(number == SIGRTMIN && info->si_value.sival_int == next_in_queue++ && context != NULL);
+}
+
+static int queue_signals(void* process) {
+  siginfo_t info = {.si_signo = SIGRTMIN, .si_code = SI_QUEUE};
+  for (; info.si_value.sival_int < kQueued; ++info.si_value.sival_int) {
+    EXPECT(syscall(SYS_rt_tgsigqueueinfo, *(pid_t*)process, running, SIGRTMIN, &info) == 0);
+  }
+  return 0;
+}
+
+static void* idle_by_name(void* unused) {
+  running = gettid();
+  return idle(unused);
+}
+
+// They come during a hold.
+static void queued_in_order(void) {
+  static char stack[64 * KIB];
+  const struct sigaction action = {.sa_sigaction = expect_next, .sa_flags = SA_SIGINFO};
+  EXPECT(sigaction(SIGRTMIN, &action, NULL) == 0);
+  start_thread(idle_by_name, 0);
+  while (!is_asleep(running)) usleep(1000);
+  pid_t self = getpid();
+  EXPECT(outcome_of(clone(queue_signals, stack + sizeof stack, CLONE_VFORK | SIGCHLD, &self)) == 0);
+  while (next_in_queue < kQueued) usleep(1000);
+}
+
 static atomic_int handled;
 
 static void count_signal(int number) { handled += number != 0; }
@@ -514,6 +546,7 @@ int main(int argc, char** argv) {
                                CASE(stray_signals),
                                CASE(earlier_children),
                                CASE(first_thread),
+                               CASE(queued_in_order),
                                CASE(cancelled_in_syscall),
                                CASE(masks_and_descriptors),
                                CASE(changing_ids),

@@ -5,6 +5,9 @@
 //   successor         starts its own program on the remaining steps
 //   worker, helper    forks; the helper leaves the session
 //   threads           starts threads that write to the heap without rest
+//   cloning           starts a thread whose children of clone overwrite their heap
+//   bound             allocates for an arena of mallctl's, and resets that in the end
+//   headless          ends its first thread
 //   frugal            allocates so little that it never leaves the fast path
 //   cancelled         starts a thread that allocates with a cancellation pending
 //   uring, aio, guard, heap_stack, lodger   does something that rules out moving the heap
@@ -23,6 +26,11 @@
 
 enum { kThreads = 3, kCounters = 1 << 16, kKept = 3 << 20, kPage = 1 << 16 };
 
+__attribute__((weak)) int mallctl(const char* name, void* old, size_t* old_size, void* new,
+                                  size_t size);
+
+static char* kept;
+static unsigned created;
 static atomic_bool ending;
 static pthread_t threads[kThreads];
 static size_t thread_count, request = 1 << 20;
@@ -41,6 +49,45 @@ static void* allocate_while_cancelled(void* unused) {
   EXPECT(pthread_cancel(pthread_self()) == 0);
   while (!ending) free(malloc(1 << 20));
   return unused;
+}
+
+static int overwrite(void* unused) { return memset(kept, 'c', kPage) == unused; }
+
+static void* keep_cloning(void* unused) {
+  static char stack[kPage];
+  while (!ending) EXPECT(outcome_of(clone(overwrite, stack + kPage, SIGCHLD, NULL)) == 0);
+  return unused;
+}
+
+// Then it overwrites what that has freed, which must be nothing of the library's.
+static void reset_created(void) {
+  char name[32];
+  sprintf(name, "arena.%u.reset", created);
+  EXPECT(mallctl("thread.arena", NULL, NULL, &(unsigned){0}, sizeof created) == 0);
+  EXPECT(mallctl(name, NULL, NULL, NULL, 0) == 0);
+  for (size_t size = 16; size < 2048; size += 16) {
+    for (int count = 0; count < 64; ++count) memset(malloc(size), 0xff, size);
+  }
+}
+
+static void* serve(void* unused) {
+  dprintf(STDOUT_FILENO, "%d\n", getpid());
+  for (struct pollfd input = {STDIN_FILENO, POLLIN, 0}; poll(&input, 1, 2) == 0;)
+    free(malloc(request));
+
+  ending = true;
+  while (thread_count > 0) EXPECT(pthread_join(threads[--thread_count], NULL) == 0);
+  if (created != 0) reset_created();
+  const pid_t child = fork();
+  if (child == 0) _exit(!is_all(memset(kept, 'c', kKept), kKept, 'c'));
+  EXPECT(outcome_of(child) == 0 && is_all(kept, kKept, 'k'));
+  dprintf(STDOUT_FILENO, "ok\n");
+  return unused;
+}
+
+static void* serve_after(void* first_thread) {
+  EXPECT(pthread_join((pthread_t)first_thread, NULL) == 0);
+  return serve(NULL);
 }
 
 static int lodge(void* unused) {
@@ -74,6 +121,14 @@ static void take(char** steps) {
       EXPECT(pthread_create(&threads[thread_count++], NULL, count, NULL) == 0);
   } else if (strcmp(step, "cancelled") == 0) {
     EXPECT(pthread_create(&threads[thread_count++], NULL, allocate_while_cancelled, NULL) == 0);
+  } else if (strcmp(step, "cloning") == 0) {
+    EXPECT(pthread_create(&threads[thread_count++], NULL, keep_cloning, NULL) == 0);
+  } else if (strcmp(step, "bound") == 0) {
+    EXPECT(mallctl("arenas.create", &created, &(size_t){sizeof created}, NULL, 0) == 0);
+    EXPECT(mallctl("thread.arena", NULL, NULL, &created, sizeof created) == 0);
+  } else if (strcmp(step, "headless") == 0) {
+    start_thread(serve_after, pthread_self());
+    pthread_exit(NULL);
   } else if (strcmp(step, "frugal") == 0) {
     request = 64;
     free(malloc(request));
@@ -97,16 +152,7 @@ static void take(char** steps) {
 }
 
 int main(int argc, char** argv) {
-  char* const kept = memset(malloc(kKept), 'k', kKept);
+  kept = memset(malloc(kKept), 'k', kKept);
   for (int i = 1; i < argc; ++i) take(argv + i);
-  dprintf(STDOUT_FILENO, "%d\n", getpid());
-  for (struct pollfd input = {STDIN_FILENO, POLLIN, 0}; poll(&input, 1, 2) == 0;)
-    free(malloc(request));
-
-  ending = true;
-  while (thread_count > 0) EXPECT(pthread_join(threads[--thread_count], NULL) == 0);
-  const pid_t child = fork();
-  if (child == 0) _exit(!is_all(memset(kept, 'c', kKept), kKept, 'c'));
-  EXPECT(outcome_of(child) == 0 && is_all(kept, kKept, 'k'));
-  dprintf(STDOUT_FILENO, "ok\n");
+  serve(NULL);
 }

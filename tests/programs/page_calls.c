@@ -131,6 +131,15 @@ static void freed_while_kept(void) {
   EXPECT(child_finds(memset(malloc(MIB), 'a', MIB), MIB, 'a') == 0);
 }
 
+static void freed_while_protected(void) {
+  char* const block = painted(2 * MIB, 4 * MIB);
+  const uintptr_t place = (uintptr_t)block;
+  EXPECT(mprotect(block, 4 * MIB, PROT_READ) == 0);
+  free(block);
+  EXPECT((uintptr_t)painted(2 * MIB, 4 * MIB) == place &&
+         child_finds((char*)place, 4 * MIB, 'a') == 0);
+}
+
 static void failing_mprotect(void) {
   for (int again = 0; again < 2; ++again) {
     EXPECT(mprotect(painted(kPage, kPage), kPage, PROT_NONE) == -1 && errno == EINVAL);
@@ -153,6 +162,7 @@ int main(int argc, char** argv) {
                                CASE(failing_madvise),
                                CASE(kept_from_children),
                                CASE(freed_while_kept),
+                               CASE(freed_while_protected),
                                {0}};
   return run_case(cases, argc, argv);
 }

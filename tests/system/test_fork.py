@@ -186,6 +186,7 @@ def test_waiting_threads_notice_nothing(build, arena, program):
         "stray_signals",
         "earlier_children",
         "first_thread",
+        "queued_in_order",
         "cancelled_in_syscall",
         "masks_and_descriptors",
         "changing_ids",
@@ -465,6 +466,14 @@ def test_status_shows_the_pages_that_a_fork_has_split(build, arena, family):
     text = run([build.cli, "status", str(parent)], None).stdout
     assert "split into small pages" in text and "2 MiB pages" not in text
     assert status(build, family(arena())[0])["split_bytes"] == 0
+
+
+def test_the_benchmark_of_the_pause_insists_on_pool_pages(build, arena):
+    command = [build.root / "bench/fork_pause", "8", "2"]
+    assert "ratio" in run(command, arena(size="16MiB")).stdout
+    for env in arena("thp"), arena(size="4MiB"):
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (1, "") and "not all on pool pages" in done.stderr
 
 
 def test_a_pipeline_takes_no_huge_pages(daemon):

@@ -71,6 +71,17 @@ def test_it_gets_the_arena_and_a_restart_gets_one_too(
     assert heir.finish() == ""
 
 
+@pytest.mark.parametrize("step", ["cloning", "bound"])
+def test_its_heap_stays_its_own(arena, server, step):
+    heir = server(f"helper {step}", arena(instances=2, **SIZE)).end_holder()
+    assert heir.wait_for_arena()["backing"] == "reserved" and heir.finish() == ""
+
+
+def test_a_ring_is_found_after_the_first_thread_has_ended(arena, server):
+    heir = server("helper uring headless", arena(instances=2, **SIZE)).end_holder()
+    assert "io_uring" in heir.next_message() and heir.finish() == ""
+
+
 def test_it_need_not_leave_the_fast_path(arena, server):
     one_core = {"preexec_fn": lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})}
     heir = server("helper frugal", arena(instances=2, **SIZE), **one_core).end_holder()

@@ -44,6 +44,10 @@ def test_dontfork_keeps_just_those_pages_from_a_child(arena, page_calls, keys):
     assert page_calls("kept_from_children", env) + page_calls("freed_while_kept", env) == ""
 
 
+def test_a_large_blocks_protection_ends_with_it(arena, page_calls):
+    assert page_calls("freed_while_protected", arena(size="16MiB")) == ""
+
+
 @pytest.mark.parametrize("library", ["library", "checked"])
 def test_with_the_key_single_pages_work(build, arena, page_calls, library):
     env = arena(size="16MiB", page_aligned="ordinary", library=getattr(build, library))
