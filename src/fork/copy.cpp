@@ -14,13 +14,6 @@
 namespace hugeslab::fork {
 namespace {
 
-using process::PageMark;
-
-// Bare system calls: ours would mark the pages, and another library's may allocate.
-void protect(std::span<char> range, int protection) {
-  syscall(SYS_mprotect, range.data(), range.size(), protection);
-}
-
 bool is_unreadable(std::span<char> range) {
   return syscall(SYS_madvise, range.data(), range.size(), MADV_POPULATE_READ) != 0 &&
          errno == EINVAL;
@@ -130,18 +123,11 @@ void Copy::fault_in() const {
   for_each_used([](char* to, const char*, size_t bytes) { os::populate(to, bytes); });
 }
 
-// No other thread runs, so none sees that a page which it has protected can be read meanwhile.
 bool Copy::fill() const {
-  const auto let_read = [&](int more) {
-    if (!arena.marks.has_protected) return;
-    arena.marks.for_each(&PageMark::flipped_protection, [&](std::span<char> range, PageMark mark) {
-      if ((mark.protection() & PROT_READ) == 0) protect(range, mark.protection() | more);
-    });
-  };
-  let_read(PROT_READ);
+  arena.marks.let_read(true);
   const bool readable = std::ranges::none_of(parts(), is_unreadable, &Part::range);
   if (readable) for_each_used(std::memcpy);
-  let_read(0);
+  arena.marks.let_read(false);
   return readable;
 }
 
@@ -156,25 +142,11 @@ bool Copy::install() {
   });
 }
 
-// What is kept from the child is cleared. Where pages are small, a touch faults too, as it would
-// without pool pages.
-void Copy::apply_marks() const {
-  const auto each_kept = [&](auto visit) {
-    arena.marks.for_each(&PageMark::kept_from_children,
-                         [&](std::span<char> range, PageMark) { visit(range); });
-  };
-  each_kept([](std::span<char> range) { std::ranges::fill(range, 0); });
-  arena.marks.for_each(&PageMark::flipped_protection, [](std::span<char> range, PageMark mark) {
-    protect(range, mark.protection());
-  });
-  if (!instance_.file) each_kept([](std::span<char> range) { protect(range, PROT_NONE); });
-}
-
 void Copy::settle() {
   guard_of(arena).view = nullptr;
   arena.adopt_copy(!!instance_.file);
   if (instance_.file) keep_from_children(arena, instance_, view != nullptr);
-  apply_marks();
+  arena.marks.apply(!instance_.file);
   if (fallback_[0] != '\0') arena.note_fallback(fallback_);
 }
 

@@ -49,7 +49,6 @@ class Copy {
   void map_anonymous();
   template <class Visit>
   void for_each_used(Visit visit) const;
-  void apply_marks() const;
 
   Part parts_[heap::Heap::kMaxNodes] = {};
   size_t part_count_ = 0;

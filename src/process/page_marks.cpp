@@ -5,6 +5,14 @@
 #include <algorithm>
 
 namespace hugeslab::process {
+namespace {
+
+// A bare system call: ours would mark the pages, and another library's may allocate.
+void protect(std::span<char> range, int protection) {
+  syscall(SYS_mprotect, range.data(), range.size(), protection);
+}
+
+}  // namespace
 
 std::span<PageMark> PageMarks::of(const void* start, size_t bytes) {
   if (empty()) {
@@ -41,6 +49,24 @@ void PageMarks::forget(void* block, size_t usable, size_t kept) {
   const int saved_errno = errno;
   syscall(SYS_mprotect, start, bytes, PROT_READ | PROT_WRITE);
   errno = saved_errno;
+}
+
+void PageMarks::let_read(bool all) const {
+  if (!has_protected) return;
+  for_each(&PageMark::flipped_protection, [&](std::span<char> range, PageMark mark) {
+    if ((mark.protection() & PROT_READ) == 0)
+      protect(range, mark.protection() | (all ? PROT_READ : 0));
+  });
+}
+
+void PageMarks::apply(bool has_small_pages) const {
+  for_each(&PageMark::kept_from_children,
+           [](std::span<char> range, PageMark) { std::ranges::fill(range, 0); });
+  for_each(&PageMark::flipped_protection,
+           [](std::span<char> range, PageMark mark) { protect(range, mark.protection()); });
+  if (!has_small_pages) return;
+  for_each(&PageMark::kept_from_children,
+           [](std::span<char> range, PageMark) { protect(range, PROT_NONE); });
 }
 
 }  // namespace hugeslab::process

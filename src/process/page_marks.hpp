@@ -36,9 +36,16 @@ class PageMarks {
   // malloc its marks would end with its mapping.
   void forget(void* block, size_t usable, size_t kept = 0);
 
+  // Around a copy, while no other thread runs.
+  void let_read(bool all) const;
+  // In a child, on its copy. What is kept from it is cleared. Where pages are small, a touch faults
+  // too, as it would without pool pages.
+  void apply(bool has_small_pages) const;
+
   // Whether any page has ever been protected.
   std::atomic<bool> has_protected = false;
 
+ private:
   // Each run of pages that are alike in that field, and unlike an unmarked page.
   template <class Field, class Visit>
   void for_each(Field PageMark::* field, Visit visit) const {
@@ -54,7 +61,6 @@ class PageMarks {
     }
   }
 
- private:
   static constexpr size_t kPage = 4 * KiB;
 
   const Ranges* ranges_ = nullptr;
