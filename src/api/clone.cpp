@@ -9,9 +9,9 @@
 #include <cstdarg>
 
 #include "fork/handlers.hpp"
-#include "fork/sharing.hpp"
 #include "os/log.hpp"
 #include "os/next.hpp"
+#include "threads/sharing.hpp"
 
 extern "C" int __clone(int (*function)(void*), void* stack, int flags, void* argument, ...);
 
@@ -39,10 +39,10 @@ struct Clone {
 // The child has this thread's rseq area, and must stay out of the fronts as that of vfork does.
 // Without CLONE_VFORK nothing tells when it is gone, so the thread stays out for good.
 int share_memory(const Clone& clone) {
-  const bool was_registered = fork::begin_sharing();
+  const bool was_registered = threads::begin_sharing();
   const int pid = clone.pass_on();
   const bool is_gone = pid < 0 || (clone.flags & CLONE_VFORK) != 0;
-  fork::end_sharing(was_registered && is_gone);
+  threads::end_sharing(was_registered && is_gone);
   if (static constinit std::atomic<bool> logged;
       was_registered && !is_gone && !logged.exchange(true)) {
     os::log(
@@ -56,7 +56,7 @@ int share_memory(const Clone& clone) {
 // The kernel clears the word when the child exits or calls exec, unless the program wants that
 // service for itself.
 int make_lodger(Clone clone) {
-  std::atomic<pid_t>* const word = fork::admit_lodger();
+  std::atomic<pid_t>* const word = threads::admit_lodger();
   if (word == nullptr) {
     os::log("clone refused: 1024 children share this process's memory. Make them threads.");
     errno = EAGAIN;

@@ -4,8 +4,6 @@
 
 #include "api/owners.hpp"
 #include "fork/copy.hpp"
-#include "fork/hold.hpp"
-#include "fork/sharing.hpp"
 #include "fork/turn.hpp"
 #include "os/clock.hpp"
 #include "os/host.hpp"
@@ -18,6 +16,8 @@
 #include "process/placement.hpp"
 #include "process/publish.hpp"
 #include "profile/sampler.hpp"
+#include "threads/hold.hpp"
+#include "threads/sharing.hpp"
 
 namespace hugeslab::api {
 
@@ -26,6 +26,7 @@ constinit std::atomic<int64_t> next_look_ns;
 namespace {
 
 using namespace fork;
+using namespace threads;
 using process::malloc_arena;
 
 // A daemon's holder ends at once, and an upgrade's may drain for hours.

@@ -15,7 +15,8 @@ api_dep = declare_dependency(include_directories: [src_inc, public_inc], depende
 entry_lib = static_library('entry', 'startup.cpp', 'heir.cpp',
   'clone.cpp', 'fork.cpp', 'page_calls.cpp', 'transfers.cpp', 'vfork.cpp', 'waits.cpp',
   cpp_args: '-fno-plt', dependencies: api_dep, pic: true)
-core_libs = [entry_lib, fork_lib, process_lib, report_lib, profile_lib, heap_lib, lease_lib, config_lib, os_lib]
+core_libs = [entry_lib, fork_lib, threads_lib, process_lib, report_lib, profile_lib, heap_lib,
+  lease_lib, config_lib, os_lib]
 
 api_lib = static_library('api', release_src, 'new.cpp', 'new_failure.cpp',
   cpp_args: api_args, dependencies: api_dep, pic: true)

@@ -6,13 +6,13 @@
 
 #include <cstring>
 
-#include "fork/interruption.hpp"
 #include "os/log.hpp"
 #include "os/memory.hpp"
 #include "os/next.hpp"
 #include "os/own_call.hpp"
 #include "os/signals.hpp"
 #include "process/arenas.hpp"
+#include "threads/interruption.hpp"
 
 namespace hugeslab::api {
 namespace {
@@ -118,7 +118,7 @@ int protect(void* start, size_t bytes, int protection) {
   const auto marks = arena->marks.of(start, round_up(bytes, os::page_size()));
   if (marks.empty()) return -1;
   // No fork may come between the call and its marks.
-  const os::SignalMask before = os::change_mask(SIG_BLOCK, os::mask_of(fork::kHoldSignal));
+  const os::SignalMask before = os::change_mask(SIG_BLOCK, os::mask_of(threads::kHoldSignal));
   const int result = next_mprotect.get()(start, bytes, protection);
   if (result == 0) {
     arena->marks.has_protected = true;

@@ -1,5 +1,5 @@
 // What the wrappers of libc's waits share. A fork on pool pages holds the other threads in a signal
-// handler, which ends their waits. The wrappers take them up again: see fork/interruption.hpp.
+// handler, which ends their waits. The wrappers take them up again: see threads/interruption.hpp.
 //
 // A cancellation unwinds through them, so they have nothing to destroy and are not noexcept.
 #pragma once
@@ -12,8 +12,8 @@
 #include <ctime>
 
 #include "api/heir.hpp"
-#include "fork/interruption.hpp"
 #include "os/next.hpp"
+#include "threads/interruption.hpp"
 
 // Weak, so that a program which links libhugeslab.a may have its own.
 #define HUGESLAB_WRAPPER extern "C" [[gnu::weak, gnu::visibility("default")]]
@@ -71,10 +71,10 @@ class Stopwatch {
 template <class Call, class Again>
 auto resumed(Call call, Again again) {
   for (const int saved_errno = errno;; errno = saved_errno) {
-    fork::take_interruption();
+    threads::take_interruption();
     const auto result = call();
     remind_heir();
-    if (!fork::take_interruption().ended || result != -1 || errno != EINTR) [[likely]]
+    if (!threads::take_interruption().ended || result != -1 || errno != EINTR) [[likely]]
       return result;
     again();
   }

@@ -56,9 +56,9 @@ class Transfer {
   template <class Call>
   auto make(Call call) {
     for (const int saved_errno = errno;; errno = saved_errno) {
-      fork::take_interruption();
+      threads::take_interruption();
       const auto result = call();
-      const fork::Interruption interruption = fork::take_interruption();
+      const threads::Interruption interruption = threads::take_interruption();
       cut_short_ = result > 0 && result == interruption.result;
       if (!interruption.ended || result != -1 || errno != EINTR) [[likely]]
         return result;

@@ -26,7 +26,7 @@ using namespace hugeslab::api;
 namespace {
 
 constexpr long kMaskBytes = sizeof(os::SignalMask);
-constexpr os::SignalMask kHoldMask = os::mask_of(fork::kHoldSignal);
+constexpr os::SignalMask kHoldMask = os::mask_of(threads::kHoldSignal);
 
 int bare_clock_nanosleep(clockid_t clock, int flags, const timespec* time, timespec* left) {
   return cancellable_call(SYS_clock_nanosleep, clock, flags, time, left) == 0 ? 0 : errno;

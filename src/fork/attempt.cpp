@@ -4,10 +4,10 @@
 #include <sysexits.h>
 
 #include "fork/grant.hpp"
-#include "fork/sharing.hpp"
 #include "fork/turn.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
+#include "threads/sharing.hpp"
 
 // The lock on glibc's list of streams, which is recursive.
 extern "C" void _IO_list_lock();
@@ -47,8 +47,8 @@ bool refuses_stack() {
 
 // Most are about to call exec.
 void await_lodgers() {
-  for (const int64_t until = os::now_ns() + 1'000'000'000; has_lodger(); os::nap(kNapNs)) {
-    if (os::now_ns() > until) throw Error(kLodgerInTheWay);
+  for (const int64_t until = os::now_ns() + 1'000'000'000; threads::has_lodger(); os::nap(kNapNs)) {
+    if (os::now_ns() > until) throw Error(threads::kLodgerInTheWay);
   }
 }
 

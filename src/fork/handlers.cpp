@@ -7,11 +7,11 @@
 #include <bit>
 
 #include "fork/attempt.hpp"
-#include "fork/sharing.hpp"
 #include "fork/turn.hpp"
 #include "os/log.hpp"
 #include "process/membership.hpp"
 #include "process/publish.hpp"
+#include "threads/sharing.hpp"
 
 // pthread_atfork() passes its caller's object, whose handlers end with that object's destructors.
 // Those of other objects run later, and may fork.
@@ -80,7 +80,7 @@ void after_fork_in_child() {
   }
   if (!arenas().empty()) process::publish();
   forget_parent();
-  forget_sharing();
+  threads::forget_sharing();
   if (has_turn) end_turn();
   errno = saved_errno;
 }
@@ -189,7 +189,7 @@ bool begin_bare_fork() {
 void end_bare_fork(bool in_child) {
   if (!in_child) return end_kernel_fork();
   forget_parent();
-  forget_sharing();
+  threads::forget_sharing();
 }
 
 void register_handlers() {

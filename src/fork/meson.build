@@ -1,5 +1,5 @@
 # -fno-plt: lazy binding reads the heap, which the child of a fork lacks at first.
 fork_lib = static_library('fork',
   'attempt.cpp', 'copy.cpp', 'grant.cpp', 'guard.cpp', 'handlers.cpp', 'handover.cpp',
-  'hold.cpp', 'interruption.cpp', 'pause.cpp', 'sharing.cpp', 'turn.cpp',
+  'pause.cpp', 'turn.cpp',
   dependencies: os_dep, pic: true, cpp_args: '-fno-plt')

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "fork/copy.hpp"
-#include "fork/hold.hpp"
 #include "os/fork_trap.hpp"
+#include "threads/hold.hpp"
 
 namespace hugeslab::fork {
 
@@ -37,7 +37,7 @@ class Pause {
   std::span<Copy> copies_;
   bool threaded_ = false;
   State state_ = State::kNew;
-  Hold hold_;
+  threads::Hold hold_;
   int64_t copy_since_ns_ = 0;
   std::atomic<Verdict>* verdict_ = nullptr;  // shared with the child
 };

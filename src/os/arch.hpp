@@ -5,7 +5,7 @@
 //   kRseqSignature       What the kernel wants to find in front of an abort label.
 //   HUGESLAB_VFORK       The instructions of api/vfork.cpp's wrapper.
 //   interrupted_at       The instruction at which a signal came.
-//   InterruptedCall      The system call at which it came, if any, for fork/interruption.cpp.
+//   InterruptedCall      The system call at which it came, if any, for threads/interruption.cpp.
 //   TrappedCall          For os/fork_trap.cpp, where Linux has Syscall User Dispatch.
 //
 // Any other architecture gets the portable front. Only what the profiler needs to walk a stack

@@ -398,7 +398,14 @@ def test_a_copy_that_does_not_fit_is_refused(forking, ways):
 def test_without_the_trap_a_fork_is_as_exact(forking, ways, untrapped, method):
     env = forking(method)
     wrapper = untrapped(env)
-    for way in ["plain", "without_handlers", "grandchild", "atfork_handlers", "daemonize"]:
+    for way in [
+        "plain",
+        "without_handlers",
+        "raw_clone",
+        "grandchild",
+        "atfork_handlers",
+        "daemonize",
+    ]:
         assert ways(way, env, wrapper=wrapper) == ""
     assert ways("atfork_handlers", env, "fork_ways_static", wrapper) == ""
     assert "a stack in the heap" in ways("refused_on_a_coroutine", env, wrapper=wrapper)

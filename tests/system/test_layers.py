@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).resolve().parents[2]
-LAYERS = "os config lease heap profile report process fork api daemon cli".split()
+LAYERS = "os config lease heap profile report process threads fork api daemon cli".split()
 ARCHITECTURAL = re.compile(
     r"""
     \b_*(?i:x86_64|amd64|i386|aarch64|arm|riscv|powerpc|ppc|s390|sse|avx)\w*(?<=__)\b

@@ -1,4 +1,4 @@
-#include "fork/sharing.hpp"
+#include "threads/sharing.hpp"
 
 #include <unistd.h>
 
@@ -8,7 +8,7 @@
 #include "os/error.hpp"
 #include "os/rseq.hpp"
 
-namespace hugeslab::fork {
+namespace hugeslab::threads {
 namespace {
 
 std::atomic<int> sharers;
@@ -58,4 +58,4 @@ void forget_sharing() {
   }
 }
 
-}  // namespace hugeslab::fork
+}  // namespace hugeslab::threads

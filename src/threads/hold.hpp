@@ -10,9 +10,9 @@
 #include "os/signals.hpp"
 #include "os/threads.hpp"
 
-namespace hugeslab::fork {
+namespace hugeslab::threads {
 
-// One at a time, by the turn's holder.
+// One at a time.
 class Hold {
  public:
   // `refusal` starts the message if the threads can't be held.
@@ -59,4 +59,4 @@ class Hold {
   int64_t longest_ns_ = 0;
 };
 
-}  // namespace hugeslab::fork
+}  // namespace hugeslab::threads

@@ -1,4 +1,4 @@
-#include "fork/interruption.hpp"
+#include "threads/interruption.hpp"
 
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -10,7 +10,7 @@
 #include "os/arch.hpp"
 #include "os/clock.hpp"
 
-namespace hugeslab::fork {
+namespace hugeslab::threads {
 
 constinit thread_local Interruption interruption;
 
@@ -81,4 +81,4 @@ void note_interruption(ucontext_t& context, os::SignalMask others) {
   }
 }
 
-}  // namespace hugeslab::fork
+}  // namespace hugeslab::threads

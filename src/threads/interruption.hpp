@@ -12,7 +12,7 @@
 
 #include "os/signals.hpp"
 
-namespace hugeslab::fork {
+namespace hugeslab::threads {
 
 // glibc's, for setuid(): no program can block it or take it over through libc.
 inline constexpr int kHoldSignal = 33;
@@ -39,4 +39,4 @@ void note_interruption(ucontext_t& context, os::SignalMask others);
 // before that, this gives the right one some time for these. False if one is still there.
 bool leave_to_others(os::SignalMask signals);
 
-}  // namespace hugeslab::fork
+}  // namespace hugeslab::threads

@@ -10,7 +10,7 @@
 
 #include <atomic>
 
-namespace hugeslab::fork {
+namespace hugeslab::threads {
 
 // Around the life of such a child. The first returns whether the thread was registered, which the
 // second needs to know. Both leave errno alone.
@@ -33,4 +33,4 @@ inline constexpr char kLodgerInTheWay[] =
 
 void forget_sharing();  // in the child of a fork
 
-}  // namespace hugeslab::fork
+}  // namespace hugeslab::threads

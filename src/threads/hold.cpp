@@ -1,4 +1,4 @@
-#include "fork/hold.hpp"
+#include "threads/hold.hpp"
 
 #include <linux/futex.h>
 #include <sys/mman.h>
@@ -8,14 +8,14 @@
 #include <bit>
 #include <climits>
 
-#include "fork/interruption.hpp"
-#include "fork/sharing.hpp"
 #include "heap/layout.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 #include "os/signals.hpp"
+#include "threads/interruption.hpp"
+#include "threads/sharing.hpp"
 
-namespace hugeslab::fork {
+namespace hugeslab::threads {
 
 struct Hold::Thread {
   enum class State : uint8_t { kFound, kSignalled, kStill };
@@ -309,4 +309,4 @@ void Hold::log_refusal(Outcome outcome) const {
               : "It is stopped, starved, or waiting for a child of vfork. Let it run.");
 }
 
-}  // namespace hugeslab::fork
+}  // namespace hugeslab::threads
