@@ -44,12 +44,11 @@ process::Arena* open(const char* name) {
   if (!serves_malloc()) throw Error(kNotServing, ENOTSUP);
 
   const owners::Scope for_good(0);
-  // Before the turn, since it waits for the loader's lock.
-  if (find_open(name) == nullptr) populate_code();
   // Even to find one: an arena is listed before it is published.
   const fork::Turn turn;
   if (process::Arena* arena = find_open(name)) return arena;
   process::Choice choice = choose(name);
+  populate_code();
 
   // The bootstrap area takes nothing back, so a failed attempt leaves its room to the next.
   static void* room = nullptr;

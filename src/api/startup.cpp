@@ -31,6 +31,47 @@ constexpr size_t kEarlyBytes = MiB;
 
 std::atomic<bool> started;
 
+// An object that the loader has mapped.
+struct Object {
+  Object() = default;
+  explicit Object(const dl_phdr_info& info)
+      : base(info.dlpi_addr), segments(info.dlpi_phdr, info.dlpi_phnum) {}
+
+  bool holds(auto* function) const {
+    const uintptr_t offset = reinterpret_cast<uintptr_t>(function) - base;
+    return std::ranges::any_of(segments, [&](const auto& segment) {
+      return segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz;
+    });
+  }
+
+  void populate() const {
+    for (const auto& segment : segments) {
+      if (segment.p_type != PT_LOAD) continue;
+      os::populate(reinterpret_cast<void*>(base + segment.p_vaddr), segment.p_filesz, false);
+    }
+  }
+
+  uintptr_t base = 0;
+  std::span<const ElfW(Phdr)> segments;
+};
+
+// Found once, since a child that is forked during a search never gets the loader's lock again.
+constinit Object own_object, libc_object;
+
+void find_objects() {
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void*) {
+        const Object object(*info);
+        if (object.holds(&populate_code)) {
+          own_object = object;
+        } else if (object.holds(&memset)) {
+          libc_object = object;
+        }
+        return 0;
+      },
+      nullptr);
+}
+
 [[noreturn]] void refuse(const std::exception& error) {
   os::log("%s", error.what());
   _exit(EX_CONFIG);
@@ -87,6 +128,7 @@ void start() {
     if (on_pool && settings.page_aligned == config::PageAligned::kOrdinary) {
       process::open_for_page_aligned(*new Choice(process::choose_for_page_aligned(malloc_arena)));
     }
+    find_objects();
     if (is_heir || !choice.lazy) populate_code();
     if (is_heir) become_heir();
   } catch (const std::exception& error) {
@@ -121,25 +163,17 @@ void* allocate_for_malloc(const heap::Request& request) {
 }
 
 void populate_code(Code code) {
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t, void* wanted) {
-        const std::span segments(object->dlpi_phdr, object->dlpi_phnum);
-        const auto holds = [&](auto* function) {
-          const uintptr_t offset = reinterpret_cast<uintptr_t>(function) - object->dlpi_addr;
-          return std::ranges::any_of(segments, [&](const auto& segment) {
-            return segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz;
-          });
-        };
-        const bool is_heaps = holds(&populate_code) || holds(&memset);
-        if (!is_heaps && *static_cast<Code*>(wanted) == Code::kOfHeap) return 0;
-        for (const auto& segment : segments) {
-          if (segment.p_type != PT_LOAD) continue;
-          os::populate(reinterpret_cast<void*>(object->dlpi_addr + segment.p_vaddr),
-                       segment.p_filesz, false);
-        }
-        return 0;
-      },
-      &code);
+  if (code == Code::kOfHeap) {
+    own_object.populate();
+    libc_object.populate();
+  } else {
+    dl_iterate_phdr(
+        [](dl_phdr_info* info, size_t, void*) {
+          Object(*info).populate();
+          return 0;
+        },
+        nullptr);
+  }
   sched_getcpu();  // the vDSO's page, for the portable front
 }
 
