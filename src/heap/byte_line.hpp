@@ -7,9 +7,11 @@
 namespace hugeslab::heap {
 
 struct alignas(kCacheLine) ByteLine {
-  // The index may run on into the lines that follow.
+  // Either index may run on into the lines that follow.
   std::atomic_ref<uint8_t> byte(size_t index) { return std::atomic_ref(bytes()[index]); }
-  std::atomic_ref<uint64_t> word(size_t index) { return std::atomic_ref(words[index]); }
+  std::atomic_ref<uint64_t> word(size_t index) {
+    return std::atomic_ref(this[index / 8].words[index % 8]);
+  }
   uint8_t* bytes() { return reinterpret_cast<uint8_t*>(words); }
 
   // A bit for each byte that is at least `value`. Neither is over 127, or both are at most 128.
@@ -22,6 +24,10 @@ struct alignas(kCacheLine) ByteLine {
       bits |= uint64_t{byte(index).load() >= value} << index;
     return bits;
 #endif
+  }
+
+  void clear() {
+    for (size_t index = 0; index < 8; ++index) word(index).store(0, std::memory_order_relaxed);
   }
 
   uint64_t words[8];

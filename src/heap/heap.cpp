@@ -220,13 +220,11 @@ bool Heap::pass_to_pool(Front& front, unsigned tag) {
 void Heap::mark(void* block, Front& front) noexcept {
   Zone& zone = front.node->zone_with(block);
   const unsigned tag = zone.tag_of(block);
-  if (const unsigned cpu = zone.records()[zone.run_of(block)].cpu;
-      cpu != front.cpu && cpu != Record::kSeveralCpus) {
+  Record& run = zone.records()[zone.run_of(block)];
+  if (const unsigned cpu = run.cpu; cpu != front.cpu && cpu != Record::kSeveralCpus)
     return overflow(front, tag, block);
-  }
   if (!fronts_.add(front, front.marked[tag], 1)) count(*front.node, tag, -1);
-  if (Record& run = zone.set_mark(block, tag); run.count_down(front.cpu))
-    after_last_mark(block, front, tag, run);
+  if (zone.mark(block, tag, front.cpu)) after_last_mark(block, front, tag, run);
 }
 
 void Heap::after_last_mark(void* block, Front& front, size_t tag, Record& run) noexcept {

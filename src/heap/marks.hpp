@@ -5,8 +5,9 @@
 // blocks borrows further lines, and if its zone has none left it packs its marks into bits.
 #pragma once
 
+#include <algorithm>
 #include <bit>
-#include <cstring>
+#include <utility>
 
 #include "heap/byte_line.hpp"
 
@@ -34,16 +35,22 @@ class Marks {
     return (lines_->word(block / 64).fetch_or(bit, std::memory_order_release) & bit) == 0;
   }
 
-  // The rest works on groups of 64 blocks, as the bits of a word.
+  // The rest works on groups of 64 blocks, as the bits of a word. Marks past the last block
+  // mean nothing.
   size_t groups() const { return ceil_div(blocks_, 64); }
   uint64_t all_of(size_t group) const {
     return ~uint64_t{0} >> -std::min<size_t>(blocks_ - group * 64, 64) % 64;
   }
   uint64_t read(size_t group) const {
-    if (packed_) return lines_->word(group).load(std::memory_order_acquire);
-    return lines_[group].at_least(kSet) & all_of(group);  // a wild `free` may have set another
+    return all_of(group) & (packed_ ? lines_->word(group).load(std::memory_order_acquire)
+                                    : lines_[group].at_least(kSet));
   }
 
+  bool are_all_set() const {
+    size_t left = groups();
+    while (left != 0 && read(left - 1) == all_of(left - 1)) --left;
+    return left == 0;
+  }
   size_t count() const {
     size_t marked = 0;
     for (size_t group = 0; group < groups(); ++group) {
@@ -61,14 +68,14 @@ class Marks {
     if (packed_) {
       lines_->word(group).fetch_and(~set, std::memory_order_relaxed);
     } else if (set == all_of(group)) {
-      lines_[group] = {};
+      lines_[group].clear();
     } else {
       for (; set != 0; set &= set - 1)
         lines_[group].byte(std::countr_zero(set)).store(0, std::memory_order_relaxed);
     }
   }
   // Once every one is set.
-  void clear_all() const { std::fill_n(lines_, lines(), ByteLine{}); }
+  void clear_all() const { std::ranges::for_each(lines_, lines_ + lines(), &ByteLine::clear); }
 
   // Where they lie, and the same marks in a copy of that.
   Marks in(ByteLine* copy) const { return {copy, blocks_, packed_}; }
@@ -78,12 +85,10 @@ class Marks {
   // For a run that nobody else knows yet.
   void set_from(size_t first) const {
     HUGESLAB_ASSERT(count() == 0 && first < blocks_);
-    if (!packed_)
-      return static_cast<void>(std::memset(lines_->bytes() + first, kSet, blocks_ - first));
-    for (size_t group = first / 64; group < groups(); ++group) {
-      const size_t skipped = less(first, group * 64);
-      lines_->words[group] = all_of(group) >> skipped << skipped;
-    }
+    const size_t width = packed_ ? 1 : 8;
+    uint64_t set = ~uint64_t{0} << first * width % 64;
+    for (size_t word = first * width / 64; word * 64 < blocks_ * width; ++word)
+      lines_->word(word).store(std::exchange(set, ~uint64_t{0}), std::memory_order_relaxed);
   }
 
  private:

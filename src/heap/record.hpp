@@ -34,15 +34,6 @@ struct alignas(32) Record {
   Record& run() { return *reinterpret_cast<Record*>(reinterpret_cast<char*>(this) - back); }
   size_t colour() const { return origin % kTileSize; }  // in bytes
 
-  // After a mark. True if the run seems unused. It may have retired already, and the count be
-  // another run's; but that is only a hint. Two cores that count down plainly would lose many, so
-  // from the second on all pay for an atomic.
-  bool count_down(unsigned here) {
-    if (cpu == here) return out.bump(-1) <= 0;
-    cpu = kSeveralCpus;
-    return out.add(-1) <= 0;
-  }
-
   ByteLine* lines;      // of the run's marks; null if those are packed
   uint32_t origin;      // the low half of the first block's address
   uint32_t reciprocal;  // 2^32 / size

@@ -166,14 +166,24 @@ void Zone::open(size_t run, size_t tiles, size_t blocks, unsigned tag, Row row) 
   listed_.insert(tag, run);
 }
 
-Record& Zone::set_mark(void* block, unsigned tag) {
+void Zone::set_mark(void* block, unsigned tag) {
   const size_t run = run_of(block);
-  Record& record = records_[run];
-  const size_t index = record.place_of(block) >> 32;
-  if (index >= record.blocks || block != first_block_of(run) + index * kClasses[tag].size)
+  const size_t index = records_[run].place_of(block) >> 32;
+  if (index >= records_[run].blocks || block != first_block_of(run) + index * kClasses[tag].size)
     refuse(block, tag, "not the start");
   if (!marks_of(run).set(index)) refuse(block, tag, "double free");
-  return record;
+}
+
+// After the mark the run may retire, and all that is read here be another's; but it is only a hint.
+// Cores that meet in a run lose counts, so from the second on each looks at the marks too. The
+// atomic comes between its own mark and that look.
+bool Zone::mark(void* block, unsigned tag, unsigned cpu) {
+  Record& record = records_[run_of(block)];
+  const Marks marks = marks_of(run_of(block));
+  set_mark(block, tag);
+  if (record.cpu == cpu) return record.out.bump(-1) <= 0;
+  record.cpu = Record::kSeveralCpus;
+  return record.out.add(-1) <= 0 || marks.are_all_set();
 }
 
 bool Zone::give(void* block, unsigned tag, unsigned cpu) {
@@ -190,12 +200,15 @@ bool Zone::give(void* block, unsigned tag, unsigned cpu) {
     return true;
   }
   // Before the mark, while the block keeps the run.
-  const bool won = !record.held.load(std::memory_order_relaxed) &&
-                   !record.held.exchange(true, std::memory_order_acquire);
-  if (won) record.cpu = cpu;
-  set_mark(block, tag);
-  if (!won && !record.count_down(cpu)) return false;
-  if (won || listed_.erase(tag, run)) let_go(run, tag);
+  if (!record.held.load(std::memory_order_relaxed) &&
+      !record.held.exchange(true, std::memory_order_acquire)) {
+    record.cpu = cpu;
+    set_mark(block, tag);
+    let_go(run, tag);
+    return true;
+  }
+  if (!mark(block, tag, cpu)) return false;
+  recount(run, tag);
   return true;
 }
 

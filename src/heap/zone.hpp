@@ -32,8 +32,8 @@ class Zone {
   // Gives a small block back to its run, which collects from then on. False if that was all that
   // a run which did so already needed.
   bool give(void* block, unsigned tag, unsigned cpu);
-  // Only that. Returns its run, which may retire from then on.
-  Record& set_mark(void* block, unsigned tag);
+  // The same for a run that collects already. True if it now seems unused.
+  bool mark(void* block, unsigned tag, unsigned cpu);
   // Retires it if it is unused. It may have retired already.
   void recount(size_t run, unsigned tag);
   // Retires the runs that a lost count has left unused.
@@ -83,6 +83,7 @@ class Zone {
 
   size_t take_from(size_t run, unsigned tag, Row row);
   void open(size_t run, size_t tiles, size_t blocks, unsigned tag, Row row);
+  void set_mark(void* block, unsigned tag);
   void let_go(size_t run, unsigned tag);
   void retire(size_t run, unsigned tag);
 

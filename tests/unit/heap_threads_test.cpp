@@ -180,7 +180,7 @@ TEST_P(Threads, RetireTheRunsThatTheyEmptyTogether) {
     migrate_to(cpus_[index % cpus_.size()]);
     for (size_t at = 0; (at = next++) < blocks.size();) rig.release(blocks[at]);
   });
-  EXPECT_LE(rig.totals().active_bytes, blocks.size() * 256 / 4);
+  EXPECT_LE(rig.totals().active_bytes, blocks.size() * 256 / 16);
   EXPECT_NE(rig.allocate_all(), nullptr);
   EXPECT_EQ(rig->validate(), "");
 }
