@@ -26,6 +26,14 @@ struct alignas(kCacheLine) ByteLine {
 #endif
   }
 
+  // A guess while others write, so it is left unsynchronised and the compiler can vectorise it.
+  [[gnu::no_sanitize("thread")]] unsigned greatest() {
+    uint8_t most = 0;
+    for (size_t index = 0; index < 64; ++index)
+      most = bytes()[index] > most ? bytes()[index] : most;
+    return most;
+  }
+
   void clear() {
     for (size_t index = 0; index < 8; ++index) word(index).store(0, std::memory_order_relaxed);
   }

@@ -120,7 +120,7 @@ size_t FreeMap::scan(size_t count, Alignment alignment, size_t length, size_t& b
       if (starts != 0) return word * 64 + std::bit_width(starts) - 1;
       bound = word * 64 - 1;
     }
-    hints_.correct(word, [&] { return hint_for(word); });
+    correct(word);
   }
   return kNone;
 }
@@ -195,6 +195,10 @@ unsigned FreeMap::hint_for(size_t word) const {
     free &= past;
   }
   return hint_of(longest);
+}
+
+void FreeMap::correct(size_t word) {
+  hints_.correct(word, [&] { return hint_for(word); });
 }
 
 void FreeMap::advertise_all(size_t first, size_t count) {

@@ -48,6 +48,8 @@ class FreeMap {
   size_t find_highest(size_t count, Alignment alignment = {});
   size_t claim_lowest(size_t count, Alignment alignment = {});
 
+  // Lowers a word's hint now, which is cheaper than the dead end that would.
+  void correct(size_t word);
   // Uncovers what a thread that stopped in mid-update has left hidden.
   void advertise_all(size_t first, size_t count);
 

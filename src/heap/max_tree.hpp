@@ -54,13 +54,14 @@ class MaxTree {
       leaves->byte(first).store(0, std::memory_order_relaxed);
   }
 
-  // Lowers an entry to `look()`.
+  // Lowers an entry to `look()`, and the byte above to what its line now has.
   template <class Look>
   void correct(size_t entry, Look look) {
     const unsigned value = look();
     if (value >= at(0, entry).load()) return;
     at(0, entry).store(value);
     if (const unsigned now = look(); now > value) raise_from(0, entry, now);
+    if (root_ != 0) lower_parent(0, entry / 64);
   }
 
   // The first entry of at least `value`, 1 to kMax, from `bound` on in one direction; or kNone.
@@ -83,7 +84,7 @@ class MaxTree {
         continue;
       }
       if (level == root_) return kNone;
-      if (all == 0) lower_parent(level, line, value);
+      if (all == 0) lower_parent(level, line);
       if (!kUpwards && line == 0) return kNone;
       bound = kUpwards ? (line + 1) << (6 * level + 6) : (line << (6 * level + 6)) - 1;
       line = 0;
@@ -121,10 +122,11 @@ class MaxTree {
     }
   }
 
-  // Of a line that has nothing as high as `value`.
-  [[gnu::noinline]] void lower_parent(unsigned level, size_t line, unsigned value) {
-    at(level + 1, line).store(value - 1);
-    if (levels_[level][line].at_least(value) != 0) raise_from(level + 1, line, kMax);
+  [[gnu::noinline]] void lower_parent(unsigned level, size_t line) {
+    const unsigned value = levels_[level][line].greatest();
+    if (value >= at(level + 1, line).load()) return;
+    at(level + 1, line).store(value);
+    if (levels_[level][line].at_least(value + 1) != 0) raise_from(level + 1, line, kMax);
   }
 
   ByteLine* levels_[5] = {};  // enough for 2^30 entries

@@ -39,7 +39,9 @@ Space::Claim Space::claim_small(End end, size_t tiles, Alignment alignment, size
 
 size_t Space::claim_large(size_t tiles, Alignment alignment) {
   for (size_t first = 0; is_on_its_side(End::kBottom, first = find_lowest(tiles, alignment));) {
-    if (claim_at(first, tiles, kLarge)) return first;
+    if (!claim_at(first, tiles, kLarge)) continue;
+    map_.correct(first / 64);
+    return first;
   }
   return kNone;
 }

@@ -144,19 +144,14 @@ inline correct() {
   fi
 }
 
-/* The line is not loaded at one instant. */
-inline look_at_line() {
-  stop = AT(level, 2 * index) >= value;
-  stop = stop || AT(level, 2 * index + 1) >= value
-}
-
+/* Its first look is only a guess, so here it is any value. The line is not loaded at one instant. */
 inline lower_parent() {
-  look_at_line();
   if
-  :: !stop ->
-    AT(level + 1, index) = value - 1;
+  :: value < AT(level + 1, index) ->
+    AT(level + 1, index) = value;
 #ifndef BUG_no_second_look_at_the_line
-    look_at_line();
+    stop = AT(level, 2 * index) > value;
+    stop = stop || AT(level, 2 * index + 1) > value;
     if
     :: atomic { stop; level++; value = LONGEST }; raise_from()
     :: else
@@ -183,7 +178,7 @@ proctype thread() {
     :: select (first : 0 .. WORDS - 1); goto dead_end_in_a_word
     :: select (level : 0 .. LEVELS - 2);
       select (index : 0 .. (WORDS - 1) >> level + 1);
-      select (value : 1 .. LONGEST);
+      select (value : 0 .. LONGEST - 1);
       goto dead_end_in_a_line
     :: select (first : 0 .. UNITS - 1);
       select (last : first .. UNITS - 1);
