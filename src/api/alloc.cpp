@@ -48,7 +48,8 @@ void hugeslab_free_batch(void* const* blocks, size_t count) noexcept {
   if (!api::kChecked && (profile::is_on() || api::owners::in_use)) [[unlikely]]
     std::for_each_n(blocks, count, api::note_release);
   for (size_t done = 0; done < count;) {
-    if (process::Arena* const arena = api::kChecked ? nullptr : process::arena_of(blocks[done])) {
+    process::Arena* const arena = api::kChecked ? nullptr : process::arena_of(blocks[done]);
+    if (arena != nullptr && arena->marks.empty()) {  // or a block may have marks to lose
       const process::Call call(arena);
       done += arena->heap.release_batch(blocks + done, count - done);
     } else {

@@ -1,4 +1,5 @@
 // page_calls CASE: mprotect and madvise on the pages of the program's own blocks.
+#include <dlfcn.h>
 #include <malloc.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -129,6 +130,12 @@ static void freed_while_kept(void) {
   EXPECT(madvise(block - lead, lead + MIB, MADV_DONTFORK) == 0);
   free(block);
   EXPECT(child_finds(memset(malloc(MIB), 'a', MIB), MIB, 'a') == 0);
+
+  void (*const free_batch)(void* const*, size_t) = dlsym(RTLD_DEFAULT, "hugeslab_free_batch");
+  void* const batch[] = {painted(kPage, MIB)};
+  EXPECT(free_batch != NULL && madvise(batch[0], MIB, MADV_DONTFORK) == 0);
+  free_batch(batch, 1);
+  EXPECT(painted(kPage, MIB) == batch[0] && child_finds(batch[0], MIB, 'a') == 0);
 }
 
 static void freed_while_protected(void) {
