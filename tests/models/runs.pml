@@ -215,13 +215,14 @@ give:
   :: won -> goto let_go
   :: else
   fi;
-  /* The count goes down plainly. The atomic way is the case that nothing comes between. */
+  /* The count goes down plainly. The atomic way is the case that nothing comes between, and it
+   * then looks at marks that may be another run's, which can say anything. */
   count = out - 1;
   atomic {
     out = count;
     if
     :: count > 0 -> count = 0; goto done
-    :: else -> count = 0
+    :: count = 0
     fi
   };
 recount:
