@@ -5,6 +5,8 @@
 // every stack is both empty and full and no address is in range: that is the closed front.
 #pragma once
 
+#include <tuple>
+
 #include "heap/zone.hpp"
 
 namespace hugeslab::heap {
@@ -29,14 +31,20 @@ struct alignas(kCacheLine) Front {
   size_t count(unsigned tag) const { return stacks[tag].top - bounds[tag].floor; }
   size_t room(unsigned tag) const { return stacks[tag].limit - bounds[tag].floor; }
   size_t depth(unsigned tag) const { return bounds[tag].ceiling - bounds[tag].floor; }
-  // Null for an address outside the node.
-  const Tag* tag_at(const void* block) const {
-    const size_t tile = (reinterpret_cast<uintptr_t>(block) >> kTileShift) - first_tile;
-    return tile < tile_count ? &tags[tile] : nullptr;
-  }
+  // kNoTag for an address outside the node.
   unsigned tag_of(const void* block) const {
-    const Tag* const tag = tag_at(block);
-    return tag != nullptr ? tag->get() : kNoTag;
+    const size_t tile = (reinterpret_cast<uintptr_t>(block) >> kTileShift) - first_tile;
+    return tile < tile_count ? tags[tile].get() : kNoTag;
+  }
+  // How many of the leading blocks have that tag, and are not watched.
+  size_t count_alike(std::span<void* const> blocks, uint8_t tag) const {
+    const auto [first, count, all] = std::tuple(first_tile, tile_count, tags);  // in registers
+#pragma GCC unroll 4
+    for (size_t at = 0; at < blocks.size(); ++at) {
+      const size_t tile = (reinterpret_cast<uintptr_t>(blocks[at]) >> kTileShift) - first;
+      if (tile >= count || all[tile].kind != tag) return at;
+    }
+    return blocks.size();
   }
 
   // All that the fast paths read. One test of the node's range stands for "not null", "ours",

@@ -14,15 +14,16 @@ namespace {
 constexpr size_t kMaxRefill = full_depth(1) / 2;
 // Few, since each may make a run collect or retire.
 constexpr size_t kSweptBlocks = 4;
-constexpr unsigned kVisitsPerShare = 16;
+constexpr unsigned kVisitsPerSweep = 16;
 
-// A stack that misses gains a step of bytes, and the sweep takes a part of each while the front is
-// over its share. So classes that miss often get deep stacks, and large blocks shallow ones.
+// A stack that misses gains a step of bytes, as far as the front's share allows. So classes that
+// miss often get deep stacks, and large blocks shallow ones.
 void deepen(Front& front, unsigned tag) {
   const size_t room = front.room(tag);
-  const ptrdiff_t share = front.share;
-  if (room == front.depth(tag) || front.granted > share || kClasses[tag].size > share) return;
-  const size_t step = std::clamp<size_t>(share / 32 * kClasses[tag].reciprocal >> 32, 1, room + 2);
+  const ptrdiff_t left = front.share - front.granted;
+  if (room == front.depth(tag) || left < kClasses[tag].size) return;
+  const size_t bytes = std::min(front.share / 32, left);
+  const size_t step = std::clamp<size_t>(bytes * kClasses[tag].reciprocal >> 32, 1, room + 2);
   front.node->seats.set_room(front, tag, std::min(room + step, front.depth(tag)));
 }
 
@@ -216,12 +217,14 @@ bool Heap::pass_to_pool(Front& front, unsigned tag) {
   return pool.put([&](void** batch) { return fronts_.pop_batch(front, tag, batch, pool.batch()); });
 }
 
-// What try_mark() leaves: misuse, packed marks, another core's run, or a thread that has moved.
+// What try_mark() leaves: a run that does not collect or is another core's, packed marks, a thread
+// that has moved, and misuse.
 void Heap::mark(void* block, Front& front) noexcept {
   Zone& zone = front.node->zone_with(block);
   const unsigned tag = zone.tag_of(block);
   Record& run = zone.records()[zone.run_of(block)];
-  if (const unsigned cpu = run.cpu; cpu != front.cpu && cpu != Record::kSeveralCpus)
+  if (const unsigned cpu = run.cpu; !run.held.load(std::memory_order_relaxed) ||
+                                    (cpu != front.cpu && cpu != Record::kSeveralCpus))
     return overflow(front, tag, block);
   if (!fronts_.add(front, front.marked[tag], 1)) count(*front.node, tag, -1);
   if (zone.mark(block, tag, front.cpu)) after_last_mark(block, front, tag, run);
@@ -240,10 +243,15 @@ void Heap::give(Node& node, unsigned tag, std::span<void* const> blocks) {
   for (void* block : blocks) node.zone_with(block).give(block, tag, cpu);
 }
 
-// Each visit to the runs pays for a look at one class, so this needs no thread and no clock.
+// Visits to the runs pay for a look at one class, so this needs no thread and no clock. While the
+// front is over its share, each of them does.
 void Heap::sweep(Front& front) {
   Node& node = *front.node;
-  if (front.visits.bump() % kVisitsPerShare == 0) front.share = node.share_of(front);
+  if (front.visits.bump() % kVisitsPerSweep == 0) {
+    front.share = node.share_of(front);
+  } else if (front.granted <= front.share) {
+    return;
+  }
   const unsigned tag = 1 + front.hand % kLastClass;
 
   Pool& pool = node.pools[tag];
@@ -327,7 +335,7 @@ size_t Heap::release_batch(void* const* blocks, size_t count) {
       // A batch at a time, since a front that declines it wastes the look at its tags.
       const size_t fit = std::min(
           {less(front->room(tag), front->count(tag)), count - done, size_t{Pool::kMaxBatch}});
-      while (alike < fit && front->tag_of(blocks[done + alike]) == tag) ++alike;
+      alike = front->count_alike({blocks + done, fit}, tag);
     }
     if (alike != 0 && fronts_.push_batch(*front, tag, blocks + done, alike)) {
       done += alike;

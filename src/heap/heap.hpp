@@ -164,11 +164,10 @@ bool Heap::try_mark(void* block, const os::arch::Found& found) {
       found.tile < front.arena_tile ? front.grown_records : front.arena_records;
   Record& tile = *reinterpret_cast<Record*>(records + found.tile * sizeof(Record));
   Record& run = tile.run();
-  if (!run.held.load(std::memory_order_relaxed)) [[unlikely]]
-    return false;
   const uint64_t place = tile.place_of(block);
   ByteLine* const lines = tile.lines;
-  if (!Record::is_start(place) || lines == nullptr || run.cpu != static_cast<uint16_t>(found.cpu) ||
+  if (!run.held.load(std::memory_order_relaxed) || run.cpu != static_cast<uint16_t>(found.cpu) ||
+      !Record::is_start(place) || lines == nullptr ||
       !Fronts::add(found.area, found.cpu, front.marked[found.tag], 1)) [[unlikely]] {
     mark(block, front);
     return true;

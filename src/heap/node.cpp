@@ -145,12 +145,13 @@ void Node::clear(void* block, size_t bytes) {
 }
 
 // All fronts together may cache a quarter of the node, and busy ones take half of that. As an arena
-// fills they share at most what is free, less the slack that large blocks need to find room among
+// fills they share at most what is free, less the slack that long blocks need to find room among
 // each other: a drain would free the cached blocks, but not the places that their runs have taken.
 ptrdiff_t Node::share_of(const Front& front) const {
   const size_t bytes = arena.tile_count() * kTileSize + growth.bytes();
-  const size_t needed = arena.space.used_tiles() + arena.space.large_tiles() / 3;
-  const size_t free = less(bytes, metadata_slabs * kSlabSize + needed * kTileSize + bytes / 20);
+  const size_t slack = arena.space.large_tiles() / 3 + usage.long_tiles / 10;
+  const size_t free =
+      less(bytes, metadata_slabs * kSlabSize + (arena.space.used_tiles() + slack) * kTileSize);
   return seats.share_of(front, bytes / 4,
                         growth.bytes() != 0 ? bytes : std::max(free, bytes / 128));
 }

@@ -118,8 +118,7 @@ size_t Zone::take_from_new_runs(unsigned tag, Row row, Space::End end) {
       return 0;
   }
 
-  Usage::Class& usage = usage_->classes[tag];
-  usage.peak_tiles.raise(usage.tiles.add(claim.pieces * tiles));
+  usage_->count_run(tag, static_cast<ptrdiff_t>(claim.pieces * tiles));
   homes_[claim.first / kTilesPerSuperSlab] = row.cpu + 1;
   size_t got = 0;
   for (size_t done = 0, pieces = 0; done < claim.pieces; done += pieces) {
@@ -247,7 +246,7 @@ void Zone::retire(size_t run, unsigned tag) {
   if (record.blocks > 64 && record.lines != nullptr) {
     spare_lines_.release(record.lines - lines_ - tile_count_, ceil_div(record.blocks, 64));
   }
-  usage_->classes[tag].tiles.subtract(record.tiles);
+  usage_->count_run(tag, -record.tiles);
   space.release(run, record.tiles, Space::kSmall);
 }
 

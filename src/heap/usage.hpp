@@ -6,6 +6,9 @@
 
 namespace hugeslab::heap {
 
+// Its blocks are over half a slab, so that they need long rows of tiles, as large ones do.
+inline constexpr unsigned kFirstLongClass = class_of(kSlabSize / 2) + 1;
+
 struct Usage {
   struct alignas(kCacheLine) Class {
     Relaxed<size_t> tiles;
@@ -30,11 +33,17 @@ struct Usage {
     Relaxed<uint64_t> word;
   };
 
+  // As a run opens or retires.
+  void count_run(unsigned tag, ptrdiff_t tiles) {
+    classes[tag].peak_tiles.raise(classes[tag].tiles.add(tiles));
+    if (tag >= kFirstLongClass) long_tiles.add(tiles);
+  }
   size_t tiles() const { return used[kArena].tiles() + used[kGrowth].tiles(); }
 
   Class classes[kTagCount];
   Used used[2];
   Relaxed<size_t> peak_tiles;
+  Relaxed<size_t> long_tiles;  // in runs of the classes from kFirstLongClass on
 };
 
 }  // namespace hugeslab::heap

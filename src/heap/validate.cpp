@@ -1,4 +1,5 @@
 // Every invariant of a heap at rest, in one place. Tests run it under stress.
+#include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -25,6 +26,8 @@ class Validator {
     expect(granted == node_.seats.granted(), "the fronts' limits add up", node_.id);
     check(node_.arena, node_.metadata_slabs * kTilesPerSlab);
     if (node_.growth.zone.tile_count() != 0) check(node_.growth.zone, 0);
+    expect(std::reduce(tiles_ + kFirstLongClass, tiles_ + kLargeTag) == node_.usage.long_tiles,
+           "the count of long classes' tiles is right", node_.id);
     for (unsigned tag = 1; tag < kTagCount; ++tag) {
       const Usage::Class& usage = node_.usage.classes[tag];
       expect(tiles_[tag] == usage.tiles, "a class's count of tiles is right", tag);

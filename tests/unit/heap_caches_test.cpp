@@ -146,7 +146,7 @@ size_t misses_of_replacing(Rig& rig, std::vector<void*>& blocks, size_t most, si
 
 TEST_P(Caches, ABusyCpuMissesAsSeldomAmongManyIdleOnesAndInAFullArena) {
   for (const auto& [count, most, limit] :
-       {std::array<size_t, 3>{8192, KiB, 3}, {2048, 32 * KiB, 100}}) {
+       {std::array<size_t, 3>{8192, KiB, 3}, {2048, 32 * KiB, 50}}) {
     for (const size_t ballast : {size_t{0}, 42 * MiB - count * most / 2}) {
       std::vector<size_t> misses;
       for (const size_t cpus : {2, 256, 4096}) {

@@ -154,6 +154,7 @@ TEST_P(Threads, DoNotGrowWhileAnotherIsMakingRoom) {
       for (size_t at = 0; at < blocks.size(); ++at) {
         if (at % step != 0) rig.release(blocks[at]);
       }
+      rig.allocate_many(2 * KiB, 17);  // makes room on it
       for (size_t at = 0; at < blocks.size(); at += step) {
         auto& fronts = const_cast<Fronts&>(rig->fronts());
         while (!fronts.push_batch(rig.front(), class_of(2 * KiB), &blocks[at], 1)) continue;
