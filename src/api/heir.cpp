@@ -55,12 +55,7 @@ void end_diversion() {
   if (is_needed()) malloc_arena.heap.divert();
 }
 
-bool is_in_arena(const void* address) {
-  return std::ranges::any_of(malloc_arena.parts(), [&](const heap::NodeMemory& part) {
-    return static_cast<size_t>(static_cast<const char*>(address) - part.arena.data()) <
-           part.arena.size();
-  });
-}
+bool is_in_arena(const void* address) { return malloc_arena.contains(address); }
 
 // From the copy until it is in place, nothing may write to the arena.
 const char* obstacle_to_move(const Hold& hold) {

@@ -35,8 +35,9 @@ std::string describe(const config::Plan& plan) {
 }
 
 bool is_kept_for(const Slot& slot, const Offer& offer, const Peer& peer, const lease::Wish& wish) {
-  return slot.lessee && slot.arena == offer.arena.name && slot.facts.plan == offer.plan &&
-         slot.lessee->is_back(peer, wish.layout);
+  // A renewal that nobody waited for may have failed.
+  return slot.lessee && !slot.renewal && slot.arena == offer.arena.name &&
+         slot.facts.plan == offer.plan && slot.lessee->is_back(peer, wish.layout);
 }
 
 }  // namespace
@@ -338,12 +339,16 @@ std::optional<lease::Instance> Inventory::resume(const Offer& offer, const Peer&
 bool Inventory::renew(const Offer& offer, const Peer& peer, const lease::Renewal& renewal,
                       Clock::time_point asked) {
   const auto slot = std::ranges::find_if(slots_, [&](const Slot& each) {
-    return each.arena == offer.arena.name && each.lessee && each.lessee->has_resumed(peer);
+    return each.arena == offer.arena.name && each.facts.inode == renewal.inode && each.lessee &&
+           each.lessee->has_resumed(peer);
   });
-  if (slot == slots_.end()) throw Error("this process has resumed no instance.", ESTALE);
+  if (slot == slots_.end()) throw Error("this process has resumed no such instance.", ESTALE);
   if (slot->renewal && !slot->renewal->done()) return false;
   if (const auto ended = std::move(slot->renewal); ended && slot->since == asked) {
+    // If that throws, the file has holes, and nobody may have it back.
+    auto lessee = std::move(slot->lessee);
     ended->take_file();
+    slot->lessee = std::move(lessee);
     return true;
   }
 

@@ -171,14 +171,16 @@ Wish read_request(const Message& message) {
 Message renew_request(const Renewal& renewal) {
   return {"renew",
           {{"arena", renewal.arena},
+           {"inode", std::to_string(renewal.inode)},
            {"node", std::to_string(renewal.node)},
            {"first", std::to_string(renewal.first_page)},
            {"pages", std::to_string(renewal.pages)}}};
 }
 
 Renewal read_renew_request(const Message& message) {
-  return {std::string(message["arena"]), number<unsigned>(message["node"]),
-          number<size_t>(message["first"]), number<size_t>(message["pages"])};
+  return {std::string(message["arena"]), number<uint64_t>(message["inode"]),
+          number<unsigned>(message["node"]), number<size_t>(message["first"]),
+          number<size_t>(message["pages"])};
 }
 
 Message share_request(const ShareWish& wish) {

@@ -65,6 +65,7 @@ Wish read_request(const Message& message);  // throws Error on a malformed field
 // Pages of a resumed instance that are to be replaced by fresh ones.
 struct Renewal {
   std::string arena;
+  uint64_t inode = 0;  // a process may have several
   unsigned node = 0;
   size_t first_page = 0;  // of that node's
   size_t pages = 0;

@@ -1,6 +1,7 @@
 // An arena as this process has it: memory of some backing, with a heap built on it.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 
@@ -44,6 +45,13 @@ struct Arena {
   bool is_shared() const { return choice->settings.shared; }
   // Pool pages that a child must neither share nor inherit.
   bool is_copied_by_forks() const { return is_hugetlb() && !is_shared(); }
+  // Growth apart.
+  bool contains(const void* address) const {
+    return std::ranges::any_of(parts(), [&](const heap::NodeMemory& part) {
+      return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(part.arena.data()) <
+             part.arena.size();
+    });
+  }
   // Each node's part of the arena, in the order of an instance's plan.
   std::span<const heap::NodeMemory> parts() const { return ranges.parts(); }
   size_t bytes() const { return ranges.bytes(); }

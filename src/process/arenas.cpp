@@ -64,11 +64,7 @@ bool has_pool_pages() { return std::ranges::any_of(arenas(), &Arena::is_copied_b
 
 Arena* pool_arena_of(const void* address) {
   for (Arena* arena : arenas()) {
-    if (!arena->is_hugetlb()) continue;
-    for (const heap::NodeMemory& part : arena->parts()) {
-      const auto start = reinterpret_cast<uintptr_t>(part.arena.data());
-      if (reinterpret_cast<uintptr_t>(address) - start < part.arena.size()) return arena;
-    }
+    if (arena->is_hugetlb() && arena->contains(address)) return arena;
   }
   return nullptr;
 }
@@ -79,12 +75,15 @@ void* allocate(const heap::Request& request) {
 }
 
 void release(void* block) {
+  const auto if_shared_owner = [&](const Arena* arena) {
+    return arena->membership != nullptr && arena->contains(block) ? arena : nullptr;
+  };
   for (Arena* arena : arenas()) {
-    const Call call(arena);
+    const Call call(if_shared_owner(arena));
     if (arena != &malloc_arena && arena->heap.try_release(block)) return;
   }
   for (Arena* arena : arenas()) {
-    const Call call(arena);
+    const Call call(if_shared_owner(arena));
     if (!arena->marks.empty()) [[unlikely]] {
       const size_t size = arena->heap.usable_size(block);
       if (size > heap::kMaxSmall) arena->marks.forget(block, size);

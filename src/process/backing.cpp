@@ -2,6 +2,7 @@
 
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "lease/client.hpp"
 #include "os/error.hpp"
@@ -44,6 +45,8 @@ std::string layout_of(const Choice& choice) {
 // it lent them to may still read or write them.
 void renew_used_pages(const Choice& choice, const lease::Instance& instance) {
   const config::Plan& plan = instance.plan;
+  struct stat file = {};
+  if (fstat(instance.file.get(), &file) != 0) throw_errno("fstat of an instance");
   char* const start = instance.map(plan, PROT_READ);
   if (start == nullptr) throw_errno("can't map the instance");
   std::vector<std::vector<bool>> used;
@@ -57,7 +60,7 @@ void renew_used_pages(const Choice& choice, const lease::Instance& instance) {
     for (auto from = pages.begin(); (from = std::find(from, pages.end(), true)) != pages.end();) {
       const auto to = std::find(from, pages.end(), false);
       lease::renew(choice.socket,
-                   {choice.settings.name, plan[index].node,
+                   {choice.settings.name, file.st_ino, plan[index].node,
                     static_cast<size_t>(from - pages.begin()), static_cast<size_t>(to - from)});
       from = to;
     }

@@ -117,6 +117,24 @@ static size_t fork_amid_call(bool returns) {
   return WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+static volatile sig_atomic_t forks, failures;
+
+static void fork_a_writer(int number) {
+  const pid_t child = fork();
+  if (child == 0) _exit((*(volatile char*)hugeslab_arena_root(arena) = (char)number) == 0);
+  int status = 0;
+  failures += waitpid(child, &status, 0) != child || status != 0;
+  if (++forks < 100) ualarm(200, 0);
+}
+
+// Gives the number of children that could not write to the shared arena.
+static size_t fork_amid_private_calls(void) {
+  hugeslab_arena* const own = hugeslab_arena_open("own", NULL, 0);
+  EXPECT(own && sigaction(SIGALRM, &(struct sigaction){.sa_handler = fork_a_writer}, NULL) == 0);
+  for (ualarm(200, 0); forks < 100;) free(hugeslab_alloc(own, 64));
+  return failures;
+}
+
 static int use_and_exit(void* unused) { return allocate(100, 1) == (size_t)unused; }
 
 int __clone(int (*function)(void*), void* stack, int flags, void* argument, ...);
@@ -177,6 +195,7 @@ static size_t obey(const char* verb, size_t a, size_t b, size_t c) {
   if (IS("faults")) return faults_in_churn();
   if (IS("child")) return hand_to_child(a);
   if (IS("fork_amid_call")) return fork_amid_call(a);
+  if (IS("fork_amid_private_calls")) return fork_amid_private_calls();
   if (IS("clone_behind_libc")) return clone_behind_libc();
   if (IS("open_amid_clones")) return open_amid_clones();
   if (IS("idlers")) return add_idlers(a);

@@ -1,5 +1,6 @@
 """One start costs one instance, however many programs the process is on the way to the server."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -72,24 +73,44 @@ os.execv("/bin/bash", ["bash", "-c", f"head -c 8192 <&{3 + sink}; read"])
     assert inodes(served) == filled and served.states("a") == ["leased"]
 
 
-def test_only_who_has_resumed_an_instance_may_renew_its_pages(daemon):
-    served = daemon(arena_toml("a", **SIZE))
+def renew(served, lease, first, pages, node=0):
+    keys = {"arena": "a", "inode": lease.inode, "node": node, "first": first, "pages": pages}
+    lines = "".join(f"{key} {value}\n" for key, value in keys.items())
+    return protocol.ask(served.socket, f"hugeslab 1 renew\n{lines}\n".encode())[0]
 
-    def renew(first, pages, node=0):
-        request = f"hugeslab 1 renew\narena a\nnode {node}\nfirst {first}\npages {pages}\n\n"
-        return protocol.ask(served.socket, request.encode())[0]
 
-    with Lease(served.socket, "a", layout="one") as first:
+def resumed(served, layout):
+    with Lease(served.socket, "a", layout=layout) as first:
         first.fill(1)
-        with pytest.raises(protocol.Refused, match="resumed no instance"):
-            renew(0, 1)
-    with Lease(served.socket, "a", layout="one") as again:
+        with pytest.raises(protocol.Refused, match="resumed no such instance"):
+            renew(served, first, 0, 1)
+    return Lease(served.socket, "a", layout=layout)
+
+
+def test_a_renewal_replaces_just_those_pages_of_just_that_instance(daemon):
+    served = daemon(arena_toml("a", instances=2, **SIZE))
+    with resumed(served, "one") as older, resumed(served, "two") as newer:
         for beyond in [(0, 17), (16, 1), (2**64 - 1, 2), (0, 0), (0, 1, 1)]:
             with pytest.raises(protocol.Refused, match="no such pages"):
-                renew(*beyond)
-        assert again.holds_only(1)
-        assert renew(0, 15) == "renewed" and not again.holds_only(0)
-        assert renew(15, 1) == "renewed" and again.holds_only(0)
+                renew(served, newer, *beyond)
+        assert renew(served, newer, 0, 15) == "renewed" and not newer.holds_only(0)
+        assert renew(served, newer, 15, 1) == "renewed" and newer.holds_only(0)
+        assert older.holds_only(1)
+        newer.fill(2)
+        assert renew(served, older, 0, 16) == "renewed"
+        assert older.holds_only(0) and newer.holds_only(2)
+
+
+def test_an_instance_whose_renewal_has_failed_is_not_resumed(limited, daemon):
+    served = daemon(arena_toml("a", size="8MiB", cores=[0]), **limited)
+    source, sink = os.pipe()
+    # The page that the pipe has still counts against the daemon's limit.
+    with resumed(served, "one") as lease, open(source), open(sink, "w"):
+        assert protocol.libc.vmsplice(sink, (ctypes.c_size_t * 2)(lease.address, 1), 1, 0) == 1
+        with pytest.raises(protocol.Refused, match="huge pages"):
+            renew(served, lease, 0, 1)
+    with Lease(served.socket, "a", layout="one") as fresh:
+        assert not fresh.resumed and fresh.holds_only(0)
 
 
 def test_another_user_gets_another_instance(build, daemon, spawn, nobody):

@@ -199,6 +199,12 @@ def test_only_the_parent_finishes_a_call_that_a_forking_handler_interrupts(daemo
     assert "a signal handler forked it" in sharer.process.communicate()[1]
 
 
+def test_a_call_on_another_arena_leaves_such_a_child_free_to_write(daemon, start):
+    others = [arena_toml(name, size="4MiB", backing="thp") for name in ("heap", "own")]
+    sharer = start(daemon(ticks() + "".join(others)), arena="heap")
+    assert sharer.fork_amid_private_calls() == 0
+
+
 def test_a_child_that_has_not_joined_cannot_take_its_parents_blocks(daemon, start):
     sharer = start(daemon(ticks()))
     sharer.churn()
