@@ -149,7 +149,7 @@ void Node::clear(void* block, size_t bytes) {
 // each other: a drain would free the cached blocks, but not the places that their runs have taken.
 ptrdiff_t Node::share_of(const Front& front) const {
   const size_t bytes = arena.tile_count() * kTileSize + growth.bytes();
-  const size_t slack = arena.space.large_tiles() / 3 + usage.long_tiles / 10;
+  const size_t slack = arena.space.large_tiles() / 2 + usage.long_tiles / 10;
   const size_t free =
       less(bytes, metadata_slabs * kSlabSize + (arena.space.used_tiles() + slack) * kTileSize);
   return seats.share_of(front, bytes / 4,
