@@ -14,7 +14,7 @@ struct alignas(kCacheLine) ByteLine {
   }
   uint8_t* bytes() { return reinterpret_cast<uint8_t*>(words); }
 
-  // A bit for each byte that is at least `value`. Neither is over 127, or both are at most 128.
+  // A bit for each byte that is at least `value`. Neither is over 127, or `value` is 128.
   uint64_t at_least(unsigned value) {
 #if defined(HUGESLAB_TOP_BITS) && !defined(HUGESLAB_TSAN)
     return os::arch::top_bits(bytes(), 128 - value);

@@ -15,15 +15,18 @@ constexpr size_t kMaxRefill = full_depth(1) / 2;
 // Few, since each may make a run collect or retire.
 constexpr size_t kSweptBlocks = 4;
 constexpr unsigned kVisitsPerSweep = 16;
+constexpr unsigned kRefillsPerTrade = 13;  // a prime, so that classes which take turns all get one
 
-// A stack that misses gains a step of bytes, as far as the front's share allows. So classes that
-// miss often get deep stacks, and large blocks shallow ones.
+// A stack that misses gains a step of bytes. Where the front's share is used up, only a few misses
+// do, and the sweep then takes as much from the others. So classes that miss often get deep stacks,
+// and large blocks shallow ones.
 void deepen(Front& front, unsigned tag) {
   const size_t room = front.room(tag);
-  const ptrdiff_t left = front.share - front.granted;
-  if (room == front.depth(tag) || left < kClasses[tag].size) return;
-  const size_t bytes = std::min(front.share / 32, left);
-  const size_t step = std::clamp<size_t>(bytes * kClasses[tag].reciprocal >> 32, 1, room + 2);
+  const ptrdiff_t share = front.share;
+  const size_t step = std::clamp<size_t>(share / 32 * kClasses[tag].reciprocal >> 32, 1, room + 2);
+  const auto bytes = static_cast<ptrdiff_t>(step * kClasses[tag].size);
+  const bool may_exceed = front.refills % kRefillsPerTrade == 0 && bytes <= share;
+  if (room == front.depth(tag) || front.granted + (may_exceed ? 0 : bytes) > share) return;
   front.node->seats.set_room(front, tag, std::min(room + step, front.depth(tag)));
 }
 

@@ -4,7 +4,8 @@
 //
 // Entries are hints about state that lives elsewhere, and many threads write them at once. Whoever
 // lowers one looks at that state again afterwards, and repairs what it wrote from an old look. As
-// in BitSets, that needs sequential consistency.
+// in BitSets, that needs sequential consistency. Until the repair a search may miss what has just
+// come free, and the heap then drains or grows a little early.
 #pragma once
 
 #include <algorithm>

@@ -128,22 +128,6 @@ inline hint_for(result) {
   atomic { result = MIN(MAX(result, end - start), LONGEST); start = 0; end = 0 }
 }
 
-inline correct() {
-  hint_for(last);
-  if
-  :: last >= AT(0, first)
-  :: else ->
-    AT(0, first) = last;
-#ifndef BUG_no_second_look_at_the_words
-    hint_for(value);
-    if
-    :: atomic { value > last; index = first }; raise_from()
-    :: else
-    fi
-#endif
-  fi
-}
-
 /* Its first look is only a guess, so here it is any value. The line is not loaded at one instant. */
 inline lower_parent() {
   if
@@ -158,6 +142,24 @@ inline lower_parent() {
     fi
 #endif
   :: else
+  fi
+}
+
+inline correct() {
+  hint_for(last);
+  if
+  :: last >= AT(0, first)
+  :: else ->
+    AT(0, first) = last;
+#ifndef BUG_no_second_look_at_the_words
+    hint_for(value);
+    if
+    :: atomic { value > last; index = first }; raise_from()
+    :: else
+    fi;
+#endif
+    atomic { level = 0; index = first / 2; first = 0; last = 0; select (value : 0 .. LONGEST - 1) };
+    lower_parent()
   fi
 }
 

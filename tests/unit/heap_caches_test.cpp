@@ -166,6 +166,23 @@ TEST_P(Caches, ABusyCpuMissesAsSeldomAmongManyIdleOnesAndInAFullArena) {
   }
 }
 
+TEST_P(Caches, AClassThatComesLateWinsAStackFromOthersThatKeepMissing) {
+  Rig& rig = build(with_cpus(1, 16 * MiB));
+  const auto bursts = [&] {
+    for (const size_t size : {10'000, 14'000, 20'000, 29'000})
+      rig.release_all(rig.allocate_many(size, 200));
+  };
+  for (int round = 0; round < 20; ++round) bursts();
+  uint64_t late_misses = 0;
+  for (int round = 0; round < 100; ++round) {
+    bursts();
+    const uint64_t before = rig.totals().refills;
+    for (int call = 0; call < 100; ++call) rig.release(rig.allocate(100'000));
+    late_misses += rig.totals().refills - before;
+  }
+  EXPECT_LT(late_misses, 100 * 100 / 10);
+}
+
 TEST_P(Caches, AThreadThatWandersOverManyCpusLeavesRoomForSeventyPercent) {
   Rig& rig = build(with_cpus(256, 64 * MiB));
   std::vector<void*> blocks(256);
