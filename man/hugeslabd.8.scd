@@ -49,8 +49,9 @@ not depend on it.
 *--recover*
 	Take the file of each shared arena that is in use from one of its holders,
 	and put it in systemd's descriptor store, which a stop has emptied. The
-	packaged unit runs this with full privileges before it starts the daemon,
-	which has none.
+	packaged unit runs this outside its sandbox before it starts the daemon. It
+	keeps only CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH and CAP_CHECKPOINT_RESTORE,
+	and gives up after 20 seconds.
 
 *--help*, *--version*
 	Print that and exit.

@@ -102,7 +102,7 @@ void Inventory::adopt() {
 // While it has holders there must be no second instance, whether or not its file can be had.
 void Inventory::adopt_from_holders(const std::string& arena, const lease::InstanceStatus& facts) {
   if (!is_locked(facts)) return;
-  Slot& slot = slots_.emplace_back(Slot{arena, State::kLeased, facts, recover_file(facts)});
+  Slot& slot = slots_.emplace_back(Slot{arena, State::kLeased, facts, recover_file(arena, facts)});
   if (!slot.file) {
     return log(LOG_WARNING, "arena \"{}\": nobody can join it until its holders have ended", arena);
   }

@@ -1,6 +1,9 @@
 // hugeslabd: keeps arenas of huge pages filled, and leases them to servers.
+#include <linux/capability.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -53,8 +56,27 @@ bool settle(const std::string& path) {
   return Pools(records).settle();
 }
 
-// This runs outside the unit's sandbox, so it creates nothing.
+// What it takes to follow another user's descriptors and mappings in /proc.
+void keep_only_the_right_to_look() {
+  __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct words[2] = {};
+  const uint32_t kept[] = {CAP_TO_MASK(CAP_SYS_PTRACE) | CAP_TO_MASK(CAP_DAC_READ_SEARCH),
+                           CAP_TO_MASK(CAP_CHECKPOINT_RESTORE)};
+  if (syscall(SYS_capget, &header, words) != 0) throw_errno("capget");
+  for (const size_t at : {0, 1}) {
+    words[at].effective = words[at].permitted &= kept[at];
+    words[at].inheritable = 0;
+  }
+  if (syscall(SYS_capset, &header, words) != 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
+    throw_errno("hugeslabd can't drop its privileges");
+}
+
+// This runs outside the unit's sandbox, so it creates nothing. Any user can make /proc too long to
+// search, and the unit forgives a death but not a time-out.
 void recover(const std::string& path) {
+  constexpr unsigned kSeconds = 20;
+  alarm(kSeconds);
+  keep_only_the_right_to_look();
   const std::string socket = config::load(path).socket;
   if (!Records::exist(socket)) return;
   Supervisor supervisor(socket);

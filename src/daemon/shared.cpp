@@ -63,14 +63,20 @@ std::vector<fs::path> list(const fs::path& folder) {
   return paths;
 }
 
-// O_PATH first, since opening a stranger's file may block or have effects.
-os::Fd open_if_it_is(const fs::path& link, dev_t device, uint64_t inode) {
-  std::error_code error;
-  if (!fs::read_symlink(link, error).string().starts_with("/memfd:hugeslab:")) return {};
+// O_PATH first, since opening a stranger's file may block or have effects. The name counts too:
+// inode numbers wrap around, and a user may hold a lease of another arena.
+os::Fd open_if_it_is(const fs::path& link, const std::string& arena,
+                     const lease::InstanceStatus& facts) {
+  const auto has_the_name = [&](const fs::path& of) {
+    std::error_code error;
+    return fs::read_symlink(of, error) == "/memfd:hugeslab:" + arena + " (deleted)";
+  };
+  if (!has_the_name(link)) return {};
   const os::Fd path(open(link.c_str(), O_PATH | O_CLOEXEC));
   struct stat status = {};
-  if (fstat(path.get(), &status) != 0 || status.st_dev != device || status.st_ino != inode ||
-      status.st_uid != geteuid()) {
+  if (fstat(path.get(), &status) != 0 || status.st_dev != device_of(facts) ||
+      status.st_ino != facts.inode || status.st_uid != geteuid() ||
+      !has_the_name(fmt::format("/proc/self/fd/{}", path.get()))) {
     return {};
   }
   return os::reopen(path.get());
@@ -129,12 +135,11 @@ lease::Instance join(const Slot& slot, const Peer& peer, const lease::ShareWish&
 }
 
 // A holder may have closed its descriptor, and only root may follow its mappings.
-os::Fd recover_file(const lease::InstanceStatus& facts) {
-  const dev_t device = device_of(facts);
+os::Fd recover_file(const std::string& arena, const lease::InstanceStatus& facts) {
   for (const char* folder : {"fd", "map_files"}) {
     for (const fs::path& process : list("/proc")) {
       for (const fs::path& link : list(process / folder)) {
-        if (os::Fd file = open_if_it_is(link, device, facts.inode)) return file;
+        if (os::Fd file = open_if_it_is(link, arena, facts)) return file;
       }
     }
   }
@@ -144,7 +149,8 @@ os::Fd recover_file(const lease::InstanceStatus& facts) {
 void recover_into_store(const lease::Status& on_record, Supervisor& supervisor) {
   for (const lease::ArenaStatus& arena : on_record.arenas) {
     for (const lease::InstanceStatus& facts : arena.instances) {
-      const os::Fd file = facts.sharing && is_locked(facts) ? recover_file(facts) : os::Fd();
+      const os::Fd file =
+          facts.sharing && is_locked(facts) ? recover_file(arena.name, facts) : os::Fd();
       if (!file) continue;
       supervisor.forget(file);  // after a restart it is there already, and would be there twice
       supervisor.store(file);

@@ -20,7 +20,7 @@ void format_shared(Slot& slot, const Slots& others, const lease::Layout& layout)
 lease::Instance join(const Slot& slot, const Peer& peer, const lease::ShareWish& wish);
 
 // An instance's file, out of a holder. Nothing if this process may look into none of them.
-os::Fd recover_file(const lease::InstanceStatus& facts);
+os::Fd recover_file(const std::string& arena, const lease::InstanceStatus& facts);
 // Puts the files of all shared instances that have holders in the supervisor's store, for a daemon
 // that may not look for them itself.
 void recover_into_store(const lease::Status& on_record, Supervisor& supervisor);

@@ -2,8 +2,10 @@
 
 import errno
 import json
+import os
 import signal
 import subprocess
+from pathlib import Path
 
 import protocol
 import pytest
@@ -322,6 +324,17 @@ def test_recovering_before_the_first_start_creates_nothing(build, tmp_path):
     path.write_text(f'{ticks()}[daemon]\nsocket = "{tmp_path}/run/sock"\n')
     subprocess.run([build.daemon, "--config", path, "--recover"], check=True)
     assert not (tmp_path / "run").exists()
+
+
+def test_recovering_drops_its_privileges_before_it_reads_anything(build, spawn, tmp_path):
+    path = tmp_path / "f.toml"
+    os.mkfifo(path)
+    recovering = spawn([build.daemon, "--config", path, "--recover"])
+    with path.open("w") as file:  # which returns once it is being read
+        status = Path(f"/proc/{recovering.pid}/status").read_text()
+        file.write(f'{ticks()}[daemon]\nsocket = "{tmp_path}/sock"\n')
+    assert recovering.wait() == 0
+    assert "CapPrm:\t0000010000080004\n" in status and "NoNewPrivs:\t1\n" in status
 
 
 def test_a_daemon_that_has_lost_the_file_makes_no_second_arena(daemon, start):
