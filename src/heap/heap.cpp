@@ -184,7 +184,7 @@ bool Heap::release(void* block) {
   if (!is_small(tag)) {
     count(*node, kLargeTag, -large_count(zone.give_large(block)));
   } else if (Front* const front = front_here(); front != nullptr && front->node == node) {
-    overflow(*front, tag, block);
+    overflow(block, *front, tag);
     return true;
   } else {
     give(*node, tag, {&block, 1});  // a front holds only local blocks
@@ -193,16 +193,19 @@ bool Heap::release(void* block) {
   return true;
 }
 
-void Heap::overflow(Front& front, unsigned tag, void* block) {
+// All that try_mark() leaves: a run that does not collect or is another core's, packed marks, a
+// thread that has moved, and misuse.
+void Heap::overflow(void* block, Front& front, size_t tag) noexcept {
   Zone& zone = front.node->zone_with(block);
   const auto push = [&] {
     return front.count(tag) < front.room(tag) && fronts_.push_batch(front, tag, &block, 1);
   };
   if (push()) return;
   front.flushes.bump();
-  // A core that frees what another has taken is a consumer.
-  if (zone.records()[zone.run_of(block)].cpu != front.cpu && pass_to_pool(front, tag) && push())
-    return;
+  // A core that frees what another has taken is a consumer, unless several are emptying that run.
+  const Record& run = zone.records()[zone.run_of(block)];
+  const bool emptying = run.cpu == Record::kSeveralCpus && run.held.load(std::memory_order_relaxed);
+  if (run.cpu != front.cpu && !emptying && pass_to_pool(front, tag) && push()) return;
   count(*front.node, tag, -1);
   if (!zone.give(block, tag, front.cpu)) return;
   sweep(front);
@@ -218,19 +221,6 @@ bool Heap::pass_to_pool(Front& front, unsigned tag) {
     return true;
   }
   return pool.put([&](void** batch) { return fronts_.pop_batch(front, tag, batch, pool.batch()); });
-}
-
-// What try_mark() leaves: a run that does not collect or is another core's, packed marks, a thread
-// that has moved, and misuse.
-void Heap::mark(void* block, Front& front) noexcept {
-  Zone& zone = front.node->zone_with(block);
-  const unsigned tag = zone.tag_of(block);
-  Record& run = zone.records()[zone.run_of(block)];
-  if (const unsigned cpu = run.cpu; !run.held.load(std::memory_order_relaxed) ||
-                                    (cpu != front.cpu && cpu != Record::kSeveralCpus))
-    return overflow(front, tag, block);
-  if (!fronts_.add(front, front.marked[tag], 1)) count(*front.node, tag, -1);
-  if (zone.mark(block, tag, front.cpu)) after_last_mark(block, front, tag, run);
 }
 
 void Heap::after_last_mark(void* block, Front& front, size_t tag, Record& run) noexcept {

@@ -2,7 +2,7 @@
 // lock, or waits.
 //
 //   try_allocate ─► refill ─► Pool, or else Zone ─► allocate_when_full
-//   try_release ─► mark, or overflow ─► Pool, or else Zone
+//   try_release ─► try_mark, or overflow ─► Pool, or else Zone
 //   (fast paths)   (heap.cpp)                       (full.cpp)
 //
 // It is handed its memory and its topology, so a test can build one of any shape.
@@ -121,15 +121,13 @@ class Heap {
  private:
   // heap.cpp
   Front* front_here();
-  Node& node_here() const { return *nodes_[cpus_[fronts_.cpu()].node]; }
   void* allocate_at_once(const Request& request);
   void* pop_or_refill(Front& front, unsigned tag);
   void* refill(Front& front, unsigned tag);
   void* take(Node& node, const Request& request);
   void note_spill(Node& node, size_t blocks, size_t request_bytes);
-  void overflow(Front& front, unsigned tag, void* block);
+  void overflow(void* block, Front& front, size_t tag) noexcept;
   bool pass_to_pool(Front& front, unsigned tag);
-  void mark(void* block, Front& front) noexcept;
   void after_last_mark(void* block, Front& front, size_t tag, Record& run) noexcept;
   [[gnu::always_inline]] inline bool try_mark(void* block, const os::arch::Found& found);
   void give(Node& node, unsigned tag, std::span<void* const> blocks);
@@ -169,7 +167,7 @@ bool Heap::try_mark(void* block, const os::arch::Found& found) {
   if (!run.held.load(std::memory_order_relaxed) || run.cpu != static_cast<uint16_t>(found.cpu) ||
       !Record::is_start(place) || lines == nullptr ||
       !Fronts::add(found.area, found.cpu, front.marked[found.tag], 1)) [[unlikely]] {
-    mark(block, front);
+    overflow(block, front, found.tag);
     return true;
   }
   Marks::set(lines, place >> 32);

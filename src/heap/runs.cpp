@@ -173,18 +173,6 @@ void Zone::set_mark(void* block, unsigned tag) {
   if (!marks_of(run).set(index)) refuse(block, tag, "double free");
 }
 
-// After the mark the run may retire, and all that is read here be another's; but it is only a hint.
-// Cores that meet in a run lose counts, so from the second on each looks at the marks too. The
-// atomic comes between its own mark and that look.
-bool Zone::mark(void* block, unsigned tag, unsigned cpu) {
-  Record& record = records_[run_of(block)];
-  const Marks marks = marks_of(run_of(block));
-  set_mark(block, tag);
-  if (record.cpu == cpu) return record.out.bump(-1) <= 0;
-  record.cpu = Record::kSeveralCpus;
-  return record.out.add(-1) <= 0 || marks.are_all_set();
-}
-
 bool Zone::give(void* block, unsigned tag, unsigned cpu) {
   HUGESLAB_ASSERT(is_small(tag) && tag_of(block) == tag);
   // An atomic makes later loads wait, so their misses must start before the first.
@@ -206,7 +194,15 @@ bool Zone::give(void* block, unsigned tag, unsigned cpu) {
     let_go(run, tag);
     return true;
   }
-  if (!mark(block, tag, cpu)) return false;
+  // After the mark the run may retire, and all that is read here be another's; but it is only a
+  // hint. Cores that meet in a run lose counts, so from the second on each looks at the marks too.
+  // The atomic comes between its own mark and that look.
+  const Marks marks = marks_of(run);
+  set_mark(block, tag);
+  const bool alone = record.cpu == cpu;
+  if (!alone) record.cpu = Record::kSeveralCpus;
+  if (alone ? record.out.bump(-1) > 0 : record.out.add(-1) > 0 && !marks.are_all_set())
+    return false;
   recount(run, tag);
   return true;
 }

@@ -32,8 +32,6 @@ class Zone {
   // Gives a small block back to its run, which collects from then on. False if that was all that
   // a run which did so already needed.
   bool give(void* block, unsigned tag, unsigned cpu);
-  // The same for a run that collects already. True if it now seems unused.
-  bool mark(void* block, unsigned tag, unsigned cpu);
   // Retires it if it is unused. It may have retired already.
   void recount(size_t run, unsigned tag);
   // Retires the runs that a lost count has left unused.

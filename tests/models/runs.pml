@@ -122,7 +122,7 @@ inline open() {
   fi
 }
 
-/* A thread that finds the flag set only marks: in Heap::try_mark, Heap::mark and Zone::give alike. */
+/* A thread that finds the flag set only marks: in Heap::try_mark and Zone::give alike. */
 inline try_to_hold() {
   if
   :: held
