@@ -27,7 +27,7 @@ struct alignas(kCacheLine) ByteLine {
   }
 
   // A guess while others write, so it is left unsynchronised and the compiler can vectorise it.
-  [[gnu::no_sanitize("thread")]] unsigned greatest() {
+  __attribute__((no_sanitize("thread"))) unsigned greatest() {
     uint8_t most = 0;
     for (size_t index = 0; index < 64; ++index)
       most = bytes()[index] > most ? bytes()[index] : most;
