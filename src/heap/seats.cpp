@@ -123,10 +123,12 @@ uint64_t Seats::members() const {
 
 // What the others have left, cut into one part more than there are fronts. Busy fronts come to
 // equal shares. One that falls idle keeps its own until a drain, yet the next still finds some.
+// The parts that others leave unused go to those that miss.
 ptrdiff_t Seats::share_of(const Front& front, size_t budget, size_t free) const {
   const ptrdiff_t others = std::max<ptrdiff_t>(granted_ - front.granted, 0);
   const size_t fronts = taken_;
-  return static_cast<ptrdiff_t>(std::min(less(budget, others) / (fronts + 1), free / fronts));
+  const size_t part = std::min(less(budget, others) / (fronts + 1), free / fronts);
+  return static_cast<ptrdiff_t>(std::max(part, less(std::min(budget / 2, free), others)));
 }
 
 void Seats::set_room(Front& front, unsigned tag, size_t blocks) {

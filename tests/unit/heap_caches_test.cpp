@@ -166,6 +166,22 @@ TEST_P(Caches, ABusyCpuMissesAsSeldomAmongManyIdleOnesAndInAFullArena) {
   }
 }
 
+TEST_P(Caches, CpusThatItHasOnlyPassedThroughCostABusyOneLittle) {
+  std::vector<size_t> misses;
+  for (const int visited : {1, 32}) {
+    Rig& rig = build(with_cpus(256, 256 * MiB));
+    for (int cpu = 0; cpu < visited; ++cpu) {
+      cpu_.move_to(cpu);
+      rig.release(rig.allocate(100));
+    }
+    rig.allocate_many(4000, 150 * MiB / 4000);
+    std::vector<void*> blocks(2048);
+    misses_of_replacing(rig, blocks, 32 * KiB, 100'000);
+    misses.push_back(misses_of_replacing(rig, blocks, 32 * KiB, 100'001));
+  }
+  EXPECT_LE(misses[1], misses[0] + 5);
+}
+
 TEST_P(Caches, AClassThatComesLateWinsAStackFromOthersThatKeepMissing) {
   Rig& rig = build(with_cpus(1, 16 * MiB));
   const auto bursts = [&] {
