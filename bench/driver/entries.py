@@ -1,6 +1,6 @@
 """Which loads a section has, and which allocators run in its heats and in its final."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from driver.allocators import SHIPPED, TUNED, WARMED, Allocator, debian_library
 from driver.loads import Load
@@ -89,6 +89,16 @@ def _forms(section: str, load: Load, allocator: Allocator) -> list[Allocator]:
     if allocator.is_hugeslab and section in wanted:
         return list(map(allocator.shaped, wanted[section]))
     return [allocator]
+
+
+def groups(section: str, field: list[Allocator]) -> list[list[Allocator]]:
+    """Those that are set up first and then timed back to back: one arena, by its possible CPUs."""
+    together: dict[object, list[Allocator]] = {}
+    for each in field:
+        shape = each.shape if section == "arenas" else None
+        key = (each.name, replace(shape, cpus=0)) if shape else each.label
+        together.setdefault(key, []).append(each)
+    return list(together.values())
 
 
 def survivors(section: str, load: Load, field: list[Allocator], heats: Section) -> list[Allocator]:

@@ -1,11 +1,13 @@
 """One run of the load binary on one allocator."""
 
 import json
+import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from driver.allocators import WARMED, Allocator
 from driver.host import Command, Environment, check_exit, output_of, pages_of, spawn
@@ -45,10 +47,19 @@ def tracepoint_kept_on(build: Build) -> Iterator[None]:
         yield
 
 
-def run_load(
+Outcome = tuple[Sample, str | None]  # the figures, and the backing that hugeslab says it got
+
+
+def run_load(build: Build, load: str, allocator: Allocator, *flags: str) -> Outcome:
+    with ready_load(build, load, allocator, *flags) as run:
+        return run()
+
+
+@contextmanager
+def ready_load(
     build: Build, load: str, allocator: Allocator, *flags: str
-) -> tuple[Sample, str | None]:
-    """Returns the figures, and the backing that hugeslab says it got."""
+) -> Iterator[Callable[[], Outcome]]:
+    """Takes it through its set-up. It is then stopped, spinning threads too, until it is run."""
     command = [str(build.loads), load, "--hold", *flags]
     if allocator.variant == WARMED:
         command.append("--prewarm")
@@ -58,33 +69,49 @@ def run_load(
     def shaped(environment: Environment) -> tuple[Command, Environment]:
         return (shape.wrap(command, environment), {}) if shape.cpus else (command, environment)
 
-    sample: Sample = {}
-    backing = None
     with (
         allocator.environment(build) as environment,
         tempfile.TemporaryFile("w+") as errors,
         spawn(
-            *shaped(environment), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors
+            *shaped(environment),
+            end_with=signal.SIGKILL,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
         ) as process,
     ):
         assert process.stdin and process.stdout
-        visits = {"refills": 0, "flushes": 0}
-        for line in process.stdout:
-            before = visits
-            if allocator.is_hugeslab:
-                status = build.status(process.pid)
-                backing = status["backing"]
-                visits = {key: sum(core[key] for core in status["cores"]) for key in before}
-            if line != "ready\n":
-                sample = json.loads(line) | pages_of(process.pid)
+        answers, lines = process.stdin, process.stdout
+        first = lines.readline()
+        is_ready = first == "ready\n"  # a load of fixed work has its report instead
+        before = _visits(build.status(process.pid)) if is_ready and allocator.is_hugeslab else {}
+        process.send_signal(signal.SIGSTOP)
+
+        def run() -> Outcome:
+            process.send_signal(signal.SIGCONT)
+            if is_ready:
+                print(file=answers, flush=True)
+            sample: Sample = {}
+            backing = None
+            if report := lines.readline() if is_ready else first:
+                sample = json.loads(report) | pages_of(process.pid)
                 if allocator.is_hugeslab:
-                    sample |= {key: visits[key] - before[key] for key in visits}
+                    status = build.status(process.pid)
+                    backing = status["backing"]
+                    sample |= {key: n - before.get(key, 0) for key, n in _visits(status).items()}
                     # Its whole arena is resident, so its own peak replaces the kernel's.
                     sample |= {key: status[key] for key in STATUS_FIGURES}
-            print(file=process.stdin, flush=True)
-        errors.seek(0)
-        check_exit(build.loads.name, process, errors.read())
-    return sample, backing
+                print(file=answers, flush=True)
+            process.wait()
+            errors.seek(0)
+            check_exit(build.loads.name, process, errors.read())
+            return sample, backing
+
+        yield run
+
+
+def _visits(status: dict[str, Any]) -> dict[str, int]:
+    return {key: sum(core[key] for core in status["cores"]) for key in ("refills", "flushes")}
 
 
 def simulate_busy_cores(build: Build, load: str, shape: Shape) -> Sample:

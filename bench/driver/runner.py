@@ -2,13 +2,13 @@
 
 import random
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 
 from driver import entries
 from driver.allocators import Allocator
 from driver.host import MIB, Failure, say
-from driver.loads import Load, run_load, simulate_busy_cores, tracepoint_kept_on
+from driver.loads import Load, ready_load, simulate_busy_cores, tracepoint_kept_on
 from driver.memory import smallest_arena
 from driver.product import Build
 from driver.programs import brief_command, run_in_turns
@@ -94,16 +94,17 @@ class Runner:
         ours = [each for each in self.allocators if each.label == OURS]
         if section == "programs":
             contenders = [each for each in contenders if each not in ours] or contenders
-        for allocator in contenders:
+        for group in entries.groups(section, contenders):
             try:
                 if section == "programs":
-                    samples = self._duel(load, allocator, ours)
+                    samples = self._duel(load, group[0], ours)
                 else:
-                    samples = {allocator.label: self._measure(section, load, allocator)}
+                    samples = self._measure(section, load, group)
                 for label, sample in samples.items():
                     self.results.add(section, load.name, label, sample | {"final": final})
             except Failure as failure:
-                self.results.failures.append(f"{load.name} on {allocator.label}: {failure}")
+                labels = ", ".join(each.label for each in group)
+                self.results.failures.append(f"{load.name} on {labels}: {failure}")
                 say(self.results.failures[-1])
 
     def _duel(self, load: Load, peer: Allocator, ours: list[Allocator]) -> dict[str, Sample]:
@@ -113,20 +114,28 @@ class Runner:
             return {peer.label: theirs}
         return {peer.label: theirs | {"lead": theirs["ns"] / others[0]["ns"]}, OURS: others[0]}
 
-    def _measure(self, section: str, load: Load, allocator: Allocator) -> Sample:
-        if section == "busy" and allocator.shape:
-            return simulate_busy_cores(self.build, load.name, allocator.shape)
+    def _measure(self, section: str, load: Load, group: list[Allocator]) -> dict[str, Sample]:
+        first = group[0]
+        if section == "busy" and first.shape:
+            return {first.label: simulate_busy_cores(self.build, load.name, first.shape)}
         # An aged heap takes too long for a search, and is judged by the arena's own peak.
-        if section == "memory" and allocator.is_hugeslab and load.section != "memory":
+        if section == "memory" and first.is_hugeslab and load.section != "memory":
             guess = self.results.section(section).median(load.name, "jemalloc", "peak_bytes")
-            size = smallest_arena(self.build, load.name, allocator, int(guess or 64 * MIB))
-            return {"peak_bytes": size}
+            size = smallest_arena(self.build, load.name, first, int(guess or 64 * MIB))
+            return {first.label: {"peak_bytes": size}}
         flags = ["--seconds", str(self.seconds), "--cores", str(self.cores)]
         if section == "memory":
             flags = ["--footprint"]
-        if allocator.name == EMPTY:
+        if first.name == EMPTY:
             flags.append("--empty")
-        sample, backing = run_load(self.build, load.name, allocator, *flags)
-        if backing != allocator.backing:
-            raise Failure(f'it ran on the backing "{backing}", not "{allocator.backing}"')
-        return sample
+        samples = {}
+        with ExitStack() as stack:
+            runs = [
+                stack.enter_context(ready_load(self.build, load.name, each, *flags))
+                for each in group
+            ]
+            for each, run in zip(group, runs, strict=True):
+                samples[each.label], backing = run()
+                if backing != each.backing:
+                    raise Failure(f'it ran on the backing "{backing}", not "{each.backing}"')
+        return samples

@@ -163,9 +163,10 @@ def lead_in_growth(growth: Section, load: str, key: str) -> float | None:
 
 
 def kept_at(arenas: Section, load: str, shape: Shape) -> float | None:
-    """By the fastest runs: the worst of so many ratios of medians would be the host's noise."""
-    few = replace(shape, cpus=FEW)
-    return ratio(arenas.least(load, ours_in(few)), arenas.least(load, ours_in(shape)))
+    """The median over pairs that ran back to back, and so met the same noise of the host."""
+    few, many = (arenas.values(load, ours_in(s), "ns") for s in (replace(shape, cpus=FEW), shape))
+    pairs = [ours / theirs for ours, theirs in zip(few, many, strict=False)]
+    return statistics.median(pairs) if pairs else None
 
 
 def kept(scaling: Section, label: str, small: str, big: str) -> float | None:
