@@ -124,7 +124,12 @@ bool Attempt::begin_pause() {
   if (refuses_stack()) return false;
   // glibc takes this lock later, so no held thread may have it.
   if (terms_.locks_streams) wait_with_program_signals(_IO_list_lock);
-  if (pause_.begin(kFirstPatienceNs << std::min(terms_.void_so_far, kMostDoublings))) return true;
+  // Such a clone is a bare system call, which takes no lock and lasts as long as its child.
+  const int64_t patience_ns = (terms_.clone_flags & CLONE_VFORK) != 0
+                                  ? INT64_MAX / 2
+                                  : kFirstPatienceNs
+                                        << std::min(terms_.void_so_far, kMostDoublings);
+  if (pause_.begin(patience_ns)) return true;
   if (terms_.locks_streams) _IO_list_unlock();
   return false;
 }

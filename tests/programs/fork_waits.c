@@ -7,6 +7,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/msg.h>
 #include <sys/sem.h>
 #include <sys/socket.h>
@@ -258,15 +259,25 @@ static int signal_all(void* process) {
   return 0;
 }
 
-// With CLONE_VFORK the threads are held until the child has exited.
+static atomic_int* delivered;  // where a child can see it
+
+static void note_delivery(int number) { *delivered = number; }
+
+// With CLONE_VFORK the threads are held until the child has exited, however long it takes.
+static int signal_all_and_stay(void* process) {
+  return signal_all(process) + usleep(300000) + *delivered;
+}
+
 static void signals(bool during_a_hold) {
   static char stack[64 * KIB];
-  EXPECT(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = do_nothing}, NULL) == 0);
+  delivered = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  EXPECT(delivered != MAP_FAILED);
+  EXPECT(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = note_delivery}, NULL) == 0);
   start_all_and_fork();
   signalled = true;
   pid_t self = getpid();
-  EXPECT(during_a_hold ? outcome_of(clone(signal_all, stack + sizeof stack, CLONE_VFORK | SIGCHLD,
-                                          &self)) == 0
+  EXPECT(during_a_hold ? outcome_of(clone(signal_all_and_stay, stack + sizeof stack,
+                                          CLONE_VFORK | SIGCHLD, &self)) == 0
                        : signal_all(&self) == 0);
   for (struct Wait* wait = waits; wait < waits + kWaits; ++wait) pthread_join(wait->thread, NULL);
 }
